@@ -1,0 +1,63 @@
+"""`--load`: chooses the Python to load a target with, judges the target there, and loads it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfpkg.api.run import Run
+from tfpkg.core.errors import UsageError
+from tfpkg.core.findings import TargetReport
+from tfpkg.model.package import Package
+from tfpkg.registry import REGISTRY
+
+
+@dataclass(frozen=True)
+class Loading:
+    python: Path | None
+    timeout: float
+
+
+def judge_and_load(
+    run: Run, package: Package, beside: Sequence[Package], label: str, loading: Loading
+) -> TargetReport:
+    """Raises ResolveError if an environment has to be made, and can't be."""
+    from tfpkg.probe.reconcile.run import reconcile
+
+    python, beside = _environment(run, package, beside, loading.python)
+    audit = run.link(package, beside)
+    report = run.judge(audit, label)
+    return reconcile(audit, report, python, timeout=loading.timeout, progress=run.reader.progress)
+
+
+def _environment(
+    run: Run, package: Package, beside: Sequence[Package], python: Path | None
+) -> tuple[Path, Sequence[Package]]:
+    """Chooses the Python that --load runs, and adds its environment to the companions."""
+    from tfpkg.probe.interpreter import describe_python
+    from tfpkg.sources.environments import left_outside
+
+    names = [each.metadata.name for each in (package, *beside)]
+    brought = [each for each in REGISTRY.frameworks if any(map(each.owns_package, names))]
+    framework = (*brought, *REGISTRY.frameworks)[0]
+    given = next((p for p in (package, *beside) if p.installed), None)
+    if python is None and given:
+        return Path(given.source, "bin/python"), beside
+    if python is None and run.may_download(package):
+        python, beside = run.python_for(package, beside), left_outside(REGISTRY, package, beside)
+    interpreter = describe_python(python or Path(sys.executable), framework)
+    if python is None and not interpreter.has_framework:
+        lacks = f"{framework.title}'s dependencies" if brought else framework.title
+        raise UsageError(f"--load needs a Python with {lacks}: pass --python EXE, or --resolve")
+    if given:
+        if Path(given.source).resolve() != interpreter.prefix:
+            raise UsageError(f"--python {python} is not the Python of {given.source}")
+        return interpreter.executable, beside
+    try:
+        environment = run.target(interpreter.prefix)
+    except InputError:
+        return interpreter.executable, beside  # What is observed will settle the verdicts.
+    is_environment = environment.installed
+    return interpreter.executable, (*beside, environment) if is_environment else beside
