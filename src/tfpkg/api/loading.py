@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfpkg.api.run import Run
-from tfpkg.core.errors import UsageError
+from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.findings import TargetReport
 from tfpkg.model.package import Package
 from tfpkg.registry import REGISTRY
