@@ -1,0 +1,61 @@
+"""What is known of one Mach-O file beyond what all binaries share, as plain data for the cache.
+
+Symbols are spelled as in `Dynamic`, without the underscore that Mach-O puts before every name.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+# An import's ordinal says where dyld looks for it. One above zero counts through `Slice.dylibs`.
+OWN_IMAGE, MAIN_EXECUTABLE, FLAT_LOOKUP, WEAK_LOOKUP = 0, -1, -2, -3
+
+
+@dataclass(frozen=True)
+class Dylib:
+    """A library that a load command names."""
+
+    install_name: str
+    is_weak: bool = False
+    """Whether the library may be absent."""
+    is_reexported: bool = False
+
+
+@dataclass(frozen=True)
+class Binds:
+    """A run of imports that dyld looks for in one place."""
+
+    ordinal: int
+    names: tuple[str, ...]
+    is_lazy: bool = False
+    """Whether they are bound at their first call, unless the file is opened with RTLD_NOW."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice:
+    """The part of a file that is for one processor. A thin file is a single slice."""
+
+    machine: str
+    install_name: str | None = None
+    dylibs: tuple[Dylib, ...] = ()
+    rpaths: tuple[str, ...] = ()
+    """Every LC_RPATH in its order, duplicates included."""
+    minos: tuple[int, ...] = ()
+    """The oldest macOS that it was built for, as three numbers. Empty if it doesn't say."""
+    sdk: tuple[int, ...] = ()
+    is_two_level: bool = True
+    has_weak_definitions: bool = False
+    binds: tuple[Binds, ...] = ()
+    """In the order that dyld binds them. Weak imports, which may stay undefined, are left out."""
+    reexports: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """For each export that another library defines, that library's ordinal and its name there."""
+
+
+@dataclass(frozen=True)
+class MachO:
+    slices: tuple[Slice, ...]
+    """Those for macOS on arm64 or x86-64. The first is the one that its `Binary` describes."""
+    is_fat: bool = False
+
+    def slice_for(self, machine: str) -> Slice | None:
+        return next((each for each in self.slices if each.machine == machine), None)

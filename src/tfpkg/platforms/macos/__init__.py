@@ -1,0 +1,1 @@
+"""macOS: Mach-O files, and dyld, which loads them."""

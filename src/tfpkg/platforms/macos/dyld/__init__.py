@@ -1,0 +1,1 @@
+"""A model of dyld, the loader of macOS."""

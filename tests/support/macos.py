@@ -1,0 +1,73 @@
+"""Small Mach-O files, made with clang and lld and no SDK."""
+
+import subprocess
+
+from support.build import make_wheel
+
+TAG = "cp311-cp311-macosx_12_0_arm64"
+LIBSYSTEM = "/usr/lib/libSystem.B.dylib"
+_LIBSYSTEM_SYMBOLS = (
+    *("dyld_stub_binder", "_puts", "_printf", "_malloc", "_free", "_memcpy", "_strlen", "_abort"),
+    *("_getenv", "_fopen", "_dlopen", "___cxa_atexit", "___stack_chk_fail", "___stack_chk_guard"),
+)
+
+
+def stub_library(path, install_name, symbols):
+    """A .tbd file to link against, in place of a library. `symbols` have their underscore."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        "--- !tapi-tbd\ntbd-version: 4\ntargets: [ arm64-macos, x86_64-macos ]\n"
+        f"install-name: '{install_name}'\nexports:\n"
+        f"  - targets: [ arm64-macos, x86_64-macos ]\n    symbols: [ {', '.join(symbols)} ]\n...\n"
+    )
+    return path
+
+
+def compile_macho(
+    path,
+    source,
+    *flags,
+    arch="arm64",
+    kind="dylib",
+    install_name=None,
+    rpaths=(),
+    minos="12.0",
+    chained=False,
+    language="c",
+    linker="ld64.lld-19",
+):
+    """Compiles `source`, which can include no header. `flags` go to the linker, as do libraries.
+
+    `kind` is dylib, bundle or execute. A dylib's install name is @rpath/NAME unless one is given.
+    lld signs arm64 files ad hoc. Version 19 drops duplicate RPATHs, and ld64.lld-14 keeps them.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    compiled = path.with_name(f"{path.name}.o")
+    system = stub_library(path.with_name(f"{path.name}.tbd"), LIBSYSTEM, _LIBSYSTEM_SYMBOLS)
+    command = ["clang", "-target", f"{arch}-apple-macos{minos}", "-c", "-x", language, "-"]
+    subprocess.run([*command, "-fno-exceptions", "-o", compiled], input=source.encode(), check=True)
+    command = [linker, f"-{kind}", "-arch", arch, "-platform_version", "macos", minos, minos]
+    if kind == "dylib":
+        command += ["-install_name", install_name or f"@rpath/{path.name}"]
+    if linker.endswith("19"):
+        command += ["-fixup_chains" if chained else "-no_fixup_chains"]
+    command += [word for rpath in rpaths for word in ("-rpath", rpath)]
+    subprocess.run([*command, "-o", path, compiled, *flags, system], check=True)
+    compiled.unlink()
+    system.unlink()
+    return path
+
+
+def make_fat(path, *slices):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["llvm-lipo-19", "-create", *slices, "-output", path], check=True)
+    return path
+
+
+def make_macos_wheel(folder, files, *, tag=TAG, **details):
+    return make_wheel(folder, files, tag=tag, **details)
+
+
+def objdump(path, *flags):
+    command = ["llvm-objdump-19", "--macho", *flags, path]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
