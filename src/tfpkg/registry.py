@@ -10,7 +10,8 @@ from tfpkg.cuda import check as gpu_code
 from tfpkg.cxx import compiler_abi
 from tfpkg.cxx.abi import PROTOBUF_HEADER
 from tfpkg.frameworks.tensorflow import TensorFlow, debug_mismatch, layout_mismatch
-from tfpkg.platforms.linux import exec_stack, libraries, old_glibc, versions
+from tfpkg.platforms import libraries
+from tfpkg.platforms.linux import exec_stack, old_glibc, versions
 from tfpkg.platforms.linux.platform import Linux
 from tfpkg.platforms.linux.rpaths import check as rpaths
 from tfpkg.platforms.linux.shared_state import proto_duplicate, static_tls

@@ -9,6 +9,7 @@ import tfpkg
 SOURCE = Path(tfpkg.__file__).parent
 LAYERS = [
     *("_version", "core", "model", "containers", "ecosystems", "interfaces", "cxx"),
+    *("platforms.preloads", "platforms.unprovided"),
     *("platforms.linux.elf", "platforms.linux.edit", "platforms.linux.loader"),
     *("platforms.linux.manylinux", "shell", "cuda", "xla", "build_paths", "platforms"),
     *("frameworks", "reading", "sources", "auditing", "probe", "repair", "registry", "settings"),

@@ -54,13 +54,15 @@ def real_package(prefix):
 def _download_wheel(row, path):
     machine = "aarch64" if "aarch64" in row["file"] else "x86_64"
     pip = [sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "--only-binary=:all:"]
-    wanted = [f"--platform={tag}_{machine}" for tag in MANYLINUX]
+    tags = [row["platform"]] if row.get("platform") else [f"{tag}_{machine}" for tag in MANYLINUX]
+    wanted = [f"--platform={tag}" for tag in tags]
     wanted += [f"--python-version={row['python']}", row["spec"]]
     subprocess.run([*pip, "--dest", path.parent, *wanted], check=True, stdout=sys.stderr)
 
 
 def _download_conda(row, path):
     search = ["micromamba", "search", "--json", "--channel=conda-forge", row["spec"]]
+    search += [f"--platform={row.get('platform') or 'linux-64'}"]
     offered = json.loads(subprocess.check_output(search))["result"]["pkgs"]
     urllib.request.urlretrieve(next(r["url"] for r in offered if r["fn"] == path.name), path)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -49,6 +49,19 @@ class Conditions:
     """For linking an optional part: the binaries that are loaded before it, in the global scope."""
     lacking: frozenset[str] = frozenset()
     """For linking an optional part: the libraries whose absence is no fault."""
+    also_imported: tuple[Installation, ...] = ()
+    """For linking a binary that uses several frameworks: those after the first."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Runtime:
+    """What a binary is loaded into: a platform's loader, after the import of a framework."""
+
+    platform: Platform
+    framework: Framework
+    installation: Installation | None
+    conditions: Conditions
+    linker: Linker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +84,7 @@ class LinkedBinary:
     binary: Binary
     role: Role
     link: Link
+    runtime: Runtime
     optional: OptionalPart | None = None
 
     @property
@@ -81,7 +95,11 @@ class LinkedBinary:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
-    """One target, laid out in a prefix with its companion packages, and linked there."""
+    """One target, laid out in a prefix with its companion packages, and linked there.
+
+    A target may serve several platforms or frameworks. The fields then name the leading ones, and
+    `parts` tells them apart.
+    """
 
     package: Package
     against: tuple[Package, ...]
@@ -98,6 +116,31 @@ class Audit:
     linker: Linker
     absent: tuple[Dependency, ...]
     """The requirements of the target and its companions that no given package meets."""
+
+    @cached_property
+    def parts(self) -> tuple[Audit, ...]:
+        """One audit for each platform and framework, with only their binaries. This one's leads."""
+        own = self.platform, self.framework
+        groups: dict[tuple[Platform, Framework], list[LinkedBinary]] = {own: []}
+        for linked in self.binaries:
+            key = linked.runtime.platform, linked.runtime.framework
+            groups.setdefault(key, []).append(linked)
+        if len(groups) == 1:
+            return (self,)
+        return tuple(self._with_only(binaries) for binaries in groups.values() if binaries)
+
+    def _with_only(self, binaries: list[LinkedBinary]) -> Audit:
+        runtimes = (linked.runtime for linked in binaries)
+        runtime = min(runtimes, key=lambda each: len(each.conditions.also_imported))
+        return replace(
+            self,
+            binaries=tuple(binaries),
+            platform=runtime.platform,
+            framework=runtime.framework,
+            installation=runtime.installation,
+            linker=runtime.linker,
+            absent=runtime.linker.unprovided,
+        )
 
     @cached_property
     def needed(self) -> frozenset[str]:
@@ -138,6 +181,15 @@ class Check:
     """If set, its skips and remarks lead the report, because they explain those of the others."""
     repairs_first: bool = False
     """If set, its edits are made first: they use file offsets, which other edits may shift."""
+    platforms: tuple[str, ...] = ()
+    """The names of the platforms that it holds for. Empty means all."""
+    whole: bool = False
+    """If set, it is run once on the whole target, and not on each of `Audit.parts`."""
+
+    def scopes(self, audit: Audit) -> list[Audit]:
+        """The audits that the check is run on, and its repair is planned for."""
+        parts = (audit,) if self.whole else audit.parts
+        return [p for p in parts if not self.platforms or p.platform.name in self.platforms]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +210,12 @@ class Registry:
     def has_material(self, name: str, audit: Audit) -> bool:
         """Whether the audit holds anything for the rule to judge."""
         rule = self.rules[name]
-        find = next((check.material[rule] for check in self.checks if rule in check.material), None)
-        return bool(find(audit) if find else audit.binaries)
+        return any(
+            check.material[rule](scope) if rule in check.material else scope.binaries
+            for check in self.checks
+            if rule in check.rules
+            for scope in check.scopes(audit)
+        )
 
     def scan_request(self, folders: Iterable[str] = ()) -> ScanRequest:
         """A request for all the data that the checks need.

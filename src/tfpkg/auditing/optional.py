@@ -140,10 +140,8 @@ class OptionalParts:
     def _link_again(
         self, linked: LinkedBinary, hosts: tuple[str, ...], lacking: frozenset[str]
     ) -> LinkedBinary:
-        audit = self._audit
-        conditions = replace(
-            audit.conditions, hosts=hosts, lacking=lacking | audit.conditions.lacking
-        )
+        audit, usual = self._audit, linked.runtime.conditions
+        conditions = replace(usual, hosts=hosts, lacking=lacking | usual.lacking)
         linker = audit.platform.linker(
             self._prefix, self._framework, audit.installation, conditions
         )

@@ -8,16 +8,15 @@ from dataclasses import replace
 
 from tfpkg.auditing.base import Audit, Check, Conditions, LinkedBinary, Registry
 from tfpkg.auditing.optional import OptionalParts
+from tfpkg.auditing.runtimes import Runtimes
 from tfpkg.core.cache import Cache
 from tfpkg.core.findings import BinaryReport, Finding, Result, Severity, Skip, TargetReport
 from tfpkg.core.log import get_logger
 from tfpkg.cxx.framework_mismatch import describe_framework
 from tfpkg.ecosystems.prefix import Prefix
-from tfpkg.frameworks.base import Framework, Installation
 from tfpkg.model.binary import Role, is_named_as_library
 from tfpkg.model.link import Link
 from tfpkg.model.package import Package
-from tfpkg.platforms.base import Linker
 from tfpkg.reading.read import read_library
 
 log = get_logger(__name__)
@@ -31,7 +30,7 @@ def judge(audit: Audit, given: str) -> TargetReport:
         version=audit.package.metadata.version,
         against=tuple(other.label for other in audit.against if other.source),
         binaries=tuple(_verdicts(audit)),
-        framework=describe_framework(audit),
+        framework=" and ".join(dict.fromkeys(filter(None, map(describe_framework, audit.parts)))),
     )
     checks = [check for check in audit.registry.checks if check.run]
     checks.sort(key=lambda check: not check.runs_first)
@@ -57,39 +56,40 @@ def link_package(
     """
     conditions, request = conditions or Conditions(), registry.scan_request()
     prefix = Prefix([package, *against], lambda path: read_library(path, request, cache))
-    framework, installation = _find_framework(registry, prefix)
+    runtimes = Runtimes(registry, prefix, conditions)
+    leading = runtimes.leading
     log.debug(
         "linking %s beside %s; the %s there is %s",
         *(package.label, [other.label for other in against]),
-        *(framework.title, installation.label if installation else "none"),
+        *(leading.framework.title, leading.installation.label if leading.installation else "none"),
     )
-    in_use = {binary.platform for binary in package.binaries.values()}
-    platform = next((p for p in registry.platforms if p.name in in_use), registry.platforms[0])
-    linker = platform.linker(prefix, framework, installation, conditions)
     audit = Audit(
         package=package,
         against=tuple(against),
         prefix=prefix,
         registry=registry,
-        platform=platform,
-        framework=framework,
-        installation=installation,
-        binaries=_link_binaries(prefix, framework, linker),
+        platform=leading.platform,
+        framework=leading.framework,
+        installation=leading.installation,
+        binaries=_link_binaries(package, runtimes),
         conditions=conditions,
-        linker=linker,
-        absent=linker.unprovided,
+        linker=leading.linker,
+        absent=leading.linker.unprovided,
     )
-    judged = list(map(OptionalParts(audit).judge, audit.binaries))
-    return replace(audit, binaries=_with_helpers_as_used(judged))
+    # Whether a part is optional shows beside all the package's binaries, not only its framework's.
+    judges = [(p, OptionalParts(replace(p, binaries=audit.binaries))) for p in audit.parts]
+    judged = [optional.judge(linked) for part, optional in judges for linked in part.binaries]
+    return replace(audit, binaries=_with_helpers_as_used(sorted(judged, key=lambda b: b.path)))
 
 
 def run_checks(audit: Audit, checks: Iterable[Check]) -> list[Result]:
     results: list[Result] = []
     for check in checks:
-        found = list(check.run(audit)) if check.run else []
+        scopes = check.scopes(audit)
+        found = [result for scope in scopes for result in check.run(scope)] if check.run else []
         tally = Counter(type(result).__name__.lower() for result in found)
         log.debug("checked %s: %s", ", ".join(rule.name for rule in check.rules), dict(tally))
-        results += found
+        results += dict.fromkeys(found) if len(scopes) > 1 else found
     return results
 
 
@@ -148,16 +148,9 @@ def _with_loading_stopped(report: TargetReport, registry: Registry) -> TargetRep
 
 def _why_nothing(audit: Audit) -> str:
     if audit.package.installed:
-        return f"nothing was judged, since no installed package involves {audit.framework.title}"
+        titles = " or ".join(framework.title for framework in audit.registry.frameworks)
+        return f"nothing was judged, since no installed package involves {titles}"
     return "nothing was judged, since the folder holds no package, environment or binary"
-
-
-def _find_framework(registry: Registry, prefix: Prefix) -> tuple[Framework, Installation | None]:
-    """The first framework that is in the prefix, or else the first in the list."""
-    for framework in registry.frameworks:
-        if installation := framework.find(prefix):
-            return framework, installation
-    return registry.frameworks[0], None
 
 
 def _verdicts(audit: Audit) -> Iterator[BinaryReport]:
@@ -172,15 +165,11 @@ def _verdicts(audit: Audit) -> Iterator[BinaryReport]:
         yield BinaryReport(path=path, role=role, loads=loads, owner=owner, optional=parts.get(path))
 
 
-def _link_binaries(
-    prefix: Prefix, framework: Framework, linker: Linker
-) -> tuple[LinkedBinary, ...]:
-    package, linked = prefix.target, []
-    for path, binary in sorted(package.binaries.items()):
-        location = prefix.place(package, path)
-        link = linker.link(location, binary)
-        linked.append(LinkedBinary(path, binary, framework.role_of(location, binary), link))
-        log.debug("%s has the role %s; predicted to load: %s", path, linked[-1].role, link.loads)
+def _link_binaries(package: Package, runtimes: Runtimes) -> tuple[LinkedBinary, ...]:
+    linked = [runtimes.link(path, binary) for path, binary in sorted(package.binaries.items())]
+    for each in linked:
+        verdict = each.path, each.role, each.link.loads
+        log.debug("%s has the role %s; predicted to load: %s", *verdict)
     return _with_helpers_as_used(linked)
 
 

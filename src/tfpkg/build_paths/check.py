@@ -333,4 +333,5 @@ CHECK = Check(
     },
     plan=_plan,
     repairs_first=True,
+    whole=True,
 )

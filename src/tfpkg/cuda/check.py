@@ -247,4 +247,5 @@ CHECK = Check(
         GPU_PTX_ONLY: _binaries_with_kernels,
         GPU_NO_KERNELS: _has_ops_to_run_on_a_gpu,
     },
+    platforms=("linux",),
 )

@@ -108,4 +108,6 @@ def _is_exposed(audit: Audit) -> bool:
     return any(_passes_std_function(audit, linked) for linked in audit.binaries)
 
 
-CHECK = Check(rules=(COMPILER_ABI,), run=check, material={COMPILER_ABI: _is_exposed})
+CHECK = Check(
+    rules=(COMPILER_ABI,), run=check, material={COMPILER_ABI: _is_exposed}, platforms=("linux",)
+)

@@ -27,6 +27,8 @@ class Installation:
     entry: str | None = None
     """The extension module that importing the framework loads. None with only C++ libraries."""
     loads_globally: bool = False
+    global_libraries: tuple[str, ...] = ()
+    """The locations of the libraries that the import opens with RTLD_GLOBAL before `entry`."""
 
     @property
     def label(self) -> str:
@@ -38,7 +40,7 @@ class Installation:
 
 
 class Framework(Protocol):
-    """Everything that the rest of tfpkg may know of one framework."""
+    """Everything that the rest of tfpkg may know of one framework. It must be hashable."""
 
     @property
     def title(self) -> str:

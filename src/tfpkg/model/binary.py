@@ -1,4 +1,4 @@
-"""What is known of one ELF file, as plain data that can be cached, and terms to describe it."""
+"""What is known of one binary, as plain data that can be cached, and terms to describe it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from tfpkg.model.build_path import PathScan
 from tfpkg.model.gpu import Fatbin
 from tfpkg.model.layout import ContextLayout
 
-LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib)$")
+_VERSION_AND_SUFFIX = re.compile(r"\.so.*|(\.\d+)*\.dylib$")
 _NO_LIBRARY = re.compile(r"(^|/)(man\d/|\._)")  # The manual page ld.so.8; macOS's sidecar files.
 
 
@@ -139,12 +140,13 @@ class Binary:
 
 
 def is_named_as_library(path: str) -> bool:
-    return ".so" in path and bool(LIBRARY_NAME.search(path)) and not _NO_LIBRARY.search(path)
+    is_likely = ".so" in path or path.endswith(".dylib")
+    return is_likely and bool(LIBRARY_NAME.search(path)) and not _NO_LIBRARY.search(path)
 
 
 def stem(path: str) -> str:
-    """What all versions of a library share: lib/libz.so.1.3 gives libz."""
-    return posixpath.basename(path).partition(".so")[0]
+    """What all versions of a library share: lib/libz.so.1.3 and libz.1.dylib give libz."""
+    return _VERSION_AND_SUFFIX.sub("", posixpath.basename(path), count=1)
 
 
 class Role(StrEnum):

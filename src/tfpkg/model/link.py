@@ -38,6 +38,11 @@ class Missing:
     search: Search
 
     @property
+    def file_name(self) -> str:
+        """The name without the folders that an install name has, and a soname may have."""
+        return self.name.rpartition("/")[2]
+
+    @property
     def tried(self) -> tuple[str, ...]:
         return self.search.tried
 

@@ -67,6 +67,25 @@ class Platform(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def title(self) -> str:
+        """The platform's name in messages, such as "Linux"."""
+
+    @property
+    def origin(self) -> str:
+        """What stands for a binary's own folder in its search path, such as "$ORIGIN"."""
+
+    @property
+    def library_path_variable(self) -> str:
+        """The variable by which a user adds folders to the loader's search."""
+
+    @property
+    def symbol_prefix(self) -> str:
+        """What the format puts before every symbol. `Dynamic` has the names without it."""
+
+    def is_anchored(self, entry: str) -> bool:
+        """Whether a needed name or a search folder is relative to a place in the package."""
+
     def recognises(self, head: bytes) -> bool:
         """Whether a file that starts with these bytes is in this platform's format."""
 

@@ -100,4 +100,10 @@ def _is_awaited(audit: Audit, build: XlaBuild, soname: str) -> bool:
     return not set(suppliers).isdisjoint(awaited(audit.prefix))
 
 
-CHECK = Check(rules=(CUDA_LIBRARY,), run=check, material={CUDA_LIBRARY: builds_in_use})
+CHECK = Check(
+    rules=(CUDA_LIBRARY,),
+    run=check,
+    material={CUDA_LIBRARY: builds_in_use},
+    platforms=("linux",),
+    whole=True,
+)

@@ -209,4 +209,4 @@ def _has_flags(audit: Audit) -> bool:
     return bool(audit.conditions.variables.get(VARIABLE)) or any(scripts)
 
 
-CHECK = Check(rules=(XLA_FLAGS,), run=check, material={XLA_FLAGS: _has_flags})
+CHECK = Check(rules=(XLA_FLAGS,), run=check, material={XLA_FLAGS: _has_flags}, whole=True)

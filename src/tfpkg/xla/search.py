@@ -293,4 +293,6 @@ CHECK = Check(
     plan=_plan,
     texts=TEXTS,
     strings=STRINGS,
+    platforms=("linux",),
+    whole=True,
 )

@@ -236,5 +236,8 @@ def _describe(victim: _Victim) -> str:
 
 
 CHECK = Check(
-    rules=(SYMBOL_INTERPOSED,), run=check, material={SYMBOL_INTERPOSED: _has_importable_framework}
+    rules=(SYMBOL_INTERPOSED,),
+    run=check,
+    material={SYMBOL_INTERPOSED: _has_importable_framework},
+    platforms=("linux",),
 )

@@ -182,4 +182,4 @@ def _remedy(intruder: _Intruder, harmless: Sequence[str]) -> str:
 
 
 # It has no rule of its own: its findings are those of the three rules on linking.
-CHECK = Check(rules=(), run=check, judges_links=True)
+CHECK = Check(rules=(), run=check, judges_links=True, platforms=("linux",))

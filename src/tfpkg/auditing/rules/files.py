@@ -205,4 +205,5 @@ CHECK = Check(
         SYMLINK_BROKEN: lambda audit: any(file.link for file in audit.package.files.values()),
     },
     runs_first=True,
+    whole=True,
 )

@@ -219,7 +219,9 @@ def _finding(
         fault.linked.path,
         f"can't load: it {meaning}{through(audit, fault.linked, first.needed_by)}",
         causes=map(str, fault.causes),
-        subjects=dict.fromkeys(symbol.name for symbol in fault.cases),
+        subjects=dict.fromkeys(
+            audit.platform.symbol_prefix + symbol.name for symbol in fault.cases
+        ),
         details=_evidence(fault.cases),
         remedy=_remedy(audit, fault, mismatch, abseil),
         topic=meaning,

@@ -132,4 +132,9 @@ def _finding(
     )
 
 
-CHECK = Check(rules=(LAYOUT_MISMATCH,), run=check, material={LAYOUT_MISMATCH: _with_kernels})
+CHECK = Check(
+    rules=(LAYOUT_MISMATCH,),
+    run=check,
+    material={LAYOUT_MISMATCH: _with_kernels},
+    platforms=("linux",),
+)

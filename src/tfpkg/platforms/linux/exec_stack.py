@@ -70,4 +70,10 @@ def _has_libraries(audit: Audit) -> bool:
     return not all(linked.binary.is_executable for linked in audit.binaries)
 
 
-CHECK = Check(rules=(EXEC_STACK,), run=check, material={EXEC_STACK: _has_libraries}, plan=plan)
+CHECK = Check(
+    rules=(EXEC_STACK,),
+    run=check,
+    material={EXEC_STACK: _has_libraries},
+    plan=plan,
+    platforms=("linux",),
+)

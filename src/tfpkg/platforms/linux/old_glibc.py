@@ -100,4 +100,4 @@ def _finding(
 
 
 # It has no rule of its own: it adds warnings to symbol-undefined.
-CHECK = Check(rules=(), run=check, judges_links=True)
+CHECK = Check(rules=(), run=check, judges_links=True, platforms=("linux",))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tfpkg.platforms.linux import manylinux
 from tfpkg.platforms.linux.elf.file import MAGIC
-from tfpkg.platforms.linux.loader import messages, system
+from tfpkg.platforms.linux.loader import messages, search, system
 
 if TYPE_CHECKING:
     from tfpkg.auditing.base import Conditions
@@ -29,7 +29,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Linux:
     name = "linux"
+    title = "Linux"
+    origin = "$ORIGIN"
+    library_path_variable = "LD_LIBRARY_PATH"
+    symbol_prefix = ""
 
+    is_anchored = staticmethod(search.is_anchored)
     is_system_library = staticmethod(system.is_system_library)
     is_python_library = staticmethod(system.is_python_library)
     system_libraries_defining = staticmethod(system.libraries_defining)

@@ -192,4 +192,4 @@ def _finding(
     )
 
 
-CHECK = Check(rules=(SYMBOL_VERSION,), run=check, judges_links=True)
+CHECK = Check(rules=(SYMBOL_VERSION,), run=check, judges_links=True, platforms=("linux",))

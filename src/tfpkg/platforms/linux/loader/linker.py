@@ -6,7 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 from tfpkg.auditing.base import Conditions
@@ -20,19 +20,10 @@ from tfpkg.platforms.linux.loader.hosts import Host, common_hosts, this_host
 from tfpkg.platforms.linux.loader.interposition import taken_over
 from tfpkg.platforms.linux.loader.messages import with_fault
 from tfpkg.platforms.linux.loader.process import Process, closure, in_lookup_order
-from tfpkg.platforms.linux.loader.search import search_path
+from tfpkg.platforms.linux.loader.search import is_anchored, search_path
 from tfpkg.platforms.linux.loader.system import SYSTEM_LIBRARIES, is_python_library
-from tfpkg.platforms.linux.loader.unprovided import UnprovidedDependencies
-
-
-@dataclass(frozen=True, kw_only=True)
-class Preload:
-    """A library that Python has loaded before any of the target's."""
-
-    location: str
-    is_global: bool = False
-    is_judged: bool = False
-    """If false, the library is assumed to load, as are its needs outside the target."""
+from tfpkg.platforms.preloads import Preload, preloads
+from tfpkg.platforms.unprovided import UnprovidedDependencies
 
 
 class GlibcLinker:
@@ -44,11 +35,12 @@ class GlibcLinker:
         conditions: Conditions,
     ) -> None:
         self._prefix = prefix
-        self._unknowns = UnprovidedDependencies(prefix, framework, installation, conditions.lacking)
+        self._unknowns = UnprovidedDependencies(
+            prefix, framework, installation, conditions.lacking, is_anchored
+        )
         self.unprovided = self._unknowns.dependencies
-        self._preloads = _preloads(prefix, installation)
+        self._preloads = preloads(prefix, installation, conditions)
         self._entry = installation and installation.entry and prefix.resolve(installation.entry)
-        self._preloads += [Preload(location=host, is_global=True) for host in conditions.hosts]
         self.library_path = _library_path(conditions.variables.get("LD_LIBRARY_PATH", ""))
         self._needs_path = self.library_path if conditions.uses_library_path else ()
         self._unrelocated = prefix.target if conditions.building else None
@@ -232,13 +224,3 @@ class GlibcLinker:
 def _library_path(value: str) -> tuple[str, ...]:
     """The folders of LD_LIBRARY_PATH. glibc takes an empty entry for the working folder."""
     return tuple(dict.fromkeys(map(os.path.abspath, re.split("[:;]", value)))) if value else ()
-
-
-def _preloads(prefix: Prefix, installation: Installation | None) -> list[Preload]:
-    if installation is None:
-        return []
-    if installation.entry:
-        is_global, is_judged = installation.loads_globally, installation.package is prefix.target
-        return [Preload(location=installation.entry, is_global=is_global, is_judged=is_judged)]
-    given = (at for at in installation.libraries if prefix.owner(at) is not prefix.target)
-    return [Preload(location=location) for location in given]

@@ -184,4 +184,5 @@ CHECK = Check(
     run=check,
     material={RPATH_UNSAFE: _has_entries, RPATH_DEAD: _has_entries},
     plan=_plan,
+    platforms=("linux",),
 )

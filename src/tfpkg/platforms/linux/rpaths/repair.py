@@ -15,9 +15,9 @@ from tfpkg.auditing.base import Audit, LinkedBinary
 from tfpkg.build_paths.scan.spelling import is_within
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary
+from tfpkg.platforms.libraries import LIBRARY_MISSING
 from tfpkg.platforms.linux.edit.changes import set_search_path
 from tfpkg.platforms.linux.edit.outline import Outline
-from tfpkg.platforms.linux.libraries import LIBRARY_MISSING
 from tfpkg.platforms.linux.loader.search import expand, is_anchored
 from tfpkg.platforms.linux.rpaths.check import RPATH_DEAD, RPATH_UNSAFE, EntryVerdict, judge_entry
 from tfpkg.platforms.linux.rpaths.disk import Difference, Disk

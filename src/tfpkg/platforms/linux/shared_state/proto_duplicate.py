@@ -182,4 +182,9 @@ def _has_own_files(audit: Audit) -> bool:
     return any(m.binary.protos for load in loads(audit) for m in load.fresh)
 
 
-CHECK = Check(rules=(PROTO_DUPLICATE,), run=check, material={PROTO_DUPLICATE: _has_own_files})
+CHECK = Check(
+    rules=(PROTO_DUPLICATE,),
+    run=check,
+    material={PROTO_DUPLICATE: _has_own_files},
+    platforms=("linux",),
+)

@@ -196,4 +196,6 @@ def _has_static_blocks(audit: Audit) -> bool:
     return any(budget.blocks(load.fresh) for load in _opened(audit))
 
 
-CHECK = Check(rules=(STATIC_TLS,), run=check, material={STATIC_TLS: _has_static_blocks})
+CHECK = Check(
+    rules=(STATIC_TLS,), run=check, material={STATIC_TLS: _has_static_blocks}, platforms=("linux",)
+)

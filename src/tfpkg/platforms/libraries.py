@@ -18,7 +18,7 @@ from tfpkg.core.text import count, some
 from tfpkg.model.binary import stem
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.link import Missing
-from tfpkg.platforms.linux.missing_library import diagnose, locate
+from tfpkg.platforms.missing_library import diagnose, locate
 
 LIBRARY_MISSING = Rule(
     "library-missing",
@@ -27,7 +27,8 @@ LIBRARY_MISSING = Rule(
     remedy="Ship the library or depend on the package that has it, and reach it by an RPATH.",
     explanation="The loader takes a library that is already loaded under the needed name, or else "
     "searches the RPATH, the RUNPATH and the system's folders. Of the system's libraries, a "
-    "package can count only on those that every Linux has. The finding lists the folders tried.",
+    "package can count only on those that every Linux or macOS has. The finding lists the folders "
+    "tried.",
 )
 _FOLDERS_SHOWN = 6
 
@@ -94,7 +95,8 @@ def _trace(audit: Audit, missing: Missing) -> Iterator[str]:
         yield f"looked in {prefix.show(folder)}{aside}"
     if len(folders) > _FOLDERS_SHOWN:
         yield f"looked in {count(len(folders) - _FOLDERS_SHOWN, 'more folder')}"
-    known = "this machine's" if audit.linker.sees_system else "those that every Linux has"
+    system = audit.platform.title
+    known = "this machine's" if audit.linker.sees_system else f"those that every {system} has"
     yield f"looked among the libraries already loaded, and {known}"
 
 
@@ -108,7 +110,8 @@ def _skips(audit: Audit) -> Iterator[Result]:
             "that has one; a conda package says so by depending on __cuda"
         )
     others = sorted(
-        set(names) - DRIVER_LIBRARIES, key=lambda n: (not audit.framework.owns_library(n), n)
+        set(names) - DRIVER_LIBRARIES,
+        key=lambda n: (not audit.framework.owns_library(n.rpartition("/")[2]), n),
     )
     if others:
         yield LIBRARY_MISSING.skip(

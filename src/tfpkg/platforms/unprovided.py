@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from tfpkg.cxx.abi import abseil_release, abseil_release_of, is_abseil, is_cuda_runtime
@@ -15,7 +15,6 @@ from tfpkg.model.binary import Dynamic, stem
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.link import Missing
 from tfpkg.model.package import Dependency, EcosystemName, Package, plain_name
-from tfpkg.platforms.linux.loader.search import is_anchored
 
 _PYTHON_CONTENTS = {
     "python": r"lib(python3|z|ssl|crypto?|sqlite3|ffi|bz2|lzma|zstd|expat|mpdec|uuid|nsl|gomp"
@@ -67,10 +66,11 @@ class UnprovidedDependencies:
         framework: Framework,
         installation: Installation | None,
         excused: frozenset[str],
+        is_anchored: Callable[[str], bool],
     ) -> None:
         """`excused` has the libraries that an optional part may lack."""
         self._package = prefix.target
-        self._excused = excused
+        self._excused, self._is_anchored = excused, is_anchored
         self._prefix = prefix
         self._framework = framework
         self._installation = installation
@@ -90,12 +90,12 @@ class UnprovidedDependencies:
     def may_supply(self, missing: Missing) -> bool:
         if missing.name in DRIVER_LIBRARIES or missing.name in self._excused:
             return True
-        if "/" in missing.name and not is_anchored(missing.name):
+        if "/" in missing.name and not self._is_anchored(missing.name):
             return False
         if missing.search.rejected and not self._prefix.installed:
             return False
-        if self._framework.owns_library(missing.name):
-            return self._may_be_part_of_framework(missing.name)
+        if self._framework.owns_library(missing.file_name):
+            return self._may_be_part_of_framework(missing.file_name)
         if self._is_shipped_by_target(missing):
             return False
         if any(self._may_hold(owner, each, missing) for owner, each in self._wanted_by):
@@ -103,11 +103,11 @@ class UnprovidedDependencies:
         return any(map(self._is_named_after_a_wheel, self._fillable_folders(missing)))
 
     def may_define(self, absent: Sequence[Missing], symbols: Sequence[str]) -> set[str]:
-        if any(self._framework.owns_library(need.name) for need in absent):
+        if any(self._framework.owns_library(need.file_name) for need in absent):
             return set(symbols)
         targets = {at for at in {need.needed_by for need in absent} if self._is_targets(at)}
-        ours = _definitions(frozenset(n.name for n in absent if n.needed_by in targets))
-        theirs = _definitions(frozenset(n.name for n in absent if n.needed_by not in targets))
+        ours = _definitions(frozenset(n.file_name for n in absent if n.needed_by in targets))
+        theirs = _definitions(frozenset(n.file_name for n in absent if n.needed_by not in targets))
         return {
             symbol
             for symbol in symbols
@@ -165,7 +165,7 @@ class UnprovidedDependencies:
 
     def _is_shipped_by_target(self, missing: Missing) -> bool:
         """Whether the target ships the library itself, in which case its RPATH is at fault."""
-        if missing.name not in self._shipped or not self._is_targets(missing.needed_by):
+        if missing.file_name not in self._shipped or not self._is_targets(missing.needed_by):
             return False
         project = plain_name(stem(missing.name).removeprefix("lib"))
         return not any(project in plain_name(each.name) for each in self.dependencies)
@@ -184,7 +184,7 @@ class UnprovidedDependencies:
         name = plain_name(dependency.name)
         if owner.is_conda:
             contents = runtime_contents(name) or _PYTHON_CONTENTS.get(name, "")
-            return re.match(contents, missing.name) is not None and any(
+            return re.match(contents, missing.file_name) is not None and any(
                 self._fillable_folders(missing)
             )
         if name in _WHEELS_WITHOUT_LIBRARIES:

@@ -17,8 +17,6 @@ from tfpkg.ecosystems.known import admits
 from tfpkg.model.binary import is_named_as_library, stem
 from tfpkg.model.link import Missing
 from tfpkg.model.package import Metadata, same_name
-from tfpkg.platforms.linux.loader.search import is_anchored
-from tfpkg.platforms.linux.loader.system import is_python_library
 
 
 @dataclass(frozen=True)
@@ -45,12 +43,12 @@ def diagnose(
     audit: Audit, linked: LinkedBinary, missing: Missing, namesakes: list[str]
 ) -> WhyMissing:
     """`namesakes` are the locations that packages list for any version of the library."""
-    exact = [at for at in namesakes if posixpath.basename(at) == missing.name]
+    exact = [at for at in namesakes if posixpath.basename(at) == missing.file_name]
     elsewhere = next(filter(audit.prefix.binary, exact), None)
     if missing.search.rejected:
         remedy = _reinstall(audit, [*missing.search.rejected])
         return WhyMissing("but the file of that name can't be loaded", remedy)
-    if "/" in missing.name and not is_anchored(missing.name):
+    if "/" in missing.name and not audit.platform.is_anchored(missing.name):
         steps = "Give that library a soname (-Wl,-soname), link it again, and ship it."
         remedy = cures.rebuild(audit, linked.path, steps)
         return WhyMissing("a path on the machine that built it", remedy)
@@ -62,9 +60,9 @@ def diagnose(
             return WhyMissing(f"which is damaged in {other.label}", remedy)
     if remedy := _reinstall(audit, [at for at in exact if cures.is_gone(audit, at)]):
         return WhyMissing("which was installed and is gone", remedy)
-    if audit.framework.owns_library(missing.name):
+    if audit.framework.owns_library(missing.file_name):
         return _of_framework(audit, linked, missing)
-    if is_python_library(missing.name):
+    if audit.platform.is_python_library(missing.file_name):
         steps = "Don't link libpython: the interpreter has its symbols."
         return WhyMissing("which many Pythons lack", cures.rebuild(audit, linked.path, steps))
     if other_version := _under_another_name(audit, linked, missing, namesakes):
@@ -81,16 +79,15 @@ def _out_of_reach(
         verb = "Install" if cures.is_for_user(audit) else "Audit against"
         return WhyMissing(problem, f"{verb} packages for {machine}.")
     way = posixpath.relpath(*map(posixpath.dirname, (location, missing.needed_by)))
-    entry = "$ORIGIN" if way == "." else f"$ORIGIN/{way}"
+    origin, variable = audit.platform.origin, audit.platform.library_path_variable
+    entry = origin if way == "." else f"{origin}/{way}"
     remedy = f"Add the RPATH entry {entry}, or run {cures.repair(audit)}."
     if cures.is_for_user(audit):
         folder = posixpath.dirname(location)
-        remedy = f"Run {cures.repair(audit)}, or put {folder} on LD_LIBRARY_PATH."
-        listed = audit.conditions.variables.get("LD_LIBRARY_PATH", "").split(":")
+        remedy = f"Run {cures.repair(audit)}, or put {folder} on {variable}."
+        listed = audit.conditions.variables.get(variable, "").split(":")
         if posixpath.normpath(folder) in map(posixpath.normpath, listed):
-            remedy = (
-                f"It loads only while LD_LIBRARY_PATH has that folder. Run {cures.repair(audit)}."
-            )
+            remedy = f"It loads only while {variable} has that folder. Run {cures.repair(audit)}."
     return WhyMissing(f"which is at {audit.prefix.show(location)}, where no RPATH leads", remedy)
 
 
@@ -103,7 +100,7 @@ def _of_framework(audit: Audit, linked: LinkedBinary, missing: Missing) -> WhyMi
     names = [posixpath.basename(at) for at in installation.libraries if at != installation.entry]
     problem = f"but {installation.label} has {some(names) or 'no such library'}"
     pairing = Pairing.of(audit, linked)
-    if mismatch := pairing and pairing.by_soname(missing.name, names):
+    if mismatch := pairing and pairing.by_soname(missing.file_name, names):
         return WhyMissing(problem, mismatch.remedy, mismatch)
     remedy = f"Install a {title} that has this library, or rebuild against {installation.label}."
     return WhyMissing(problem, remedy)
@@ -116,10 +113,10 @@ def _under_another_name(
     binaries = {at: binary for at in namesakes if (binary := audit.prefix.binary(at))}
     sonames = {at: each.dynamic.soname or posixpath.basename(at) for at, each in binaries.items()}
     for location, soname in sonames.items():
-        if soname == missing.name:
+        if soname == missing.file_name:
             problem = f"which is there only under the name {audit.prefix.show(location)}"
             return WhyMissing(
-                problem, f"Add a link or a copy named {missing.name} beside that file."
+                problem, f"Add a link or a copy named {missing.file_name} beside that file."
             )
     if not sonames:
         return None
