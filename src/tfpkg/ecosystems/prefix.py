@@ -37,6 +37,8 @@ class Prefix:
         """
         self.packages = tuple(packages)
         self.target = packages[0]
+        self.has_python = not self.target.is_jar
+        """Whether Python loads the target's libraries. A JVM loads a jar's."""
         self.environment = next((p for p in packages if p.installed), None)
         self.installed = self.environment is not None
         self.root = self.environment.source if self.environment else _VIRTUAL_ROOT

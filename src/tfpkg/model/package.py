@@ -19,6 +19,7 @@ class EcosystemName(StrEnum):
 
     CONDA = "conda"
     PIP = "pip"
+    JAVA = "java"
     NONE = "none"
 
 
@@ -151,6 +152,10 @@ class Package(Storage):
     @property
     def is_wheel(self) -> bool:
         return self.is_archive and self.metadata.ecosystem is EcosystemName.PIP
+
+    @property
+    def is_jar(self) -> bool:
+        return self.metadata.ecosystem is EcosystemName.JAVA
 
     @cached_property
     def broken(self) -> set[str]:
