@@ -1,0 +1,58 @@
+"""Where PyTorch's libraries are, and which of them `import torch` loads."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from tfpkg.ecosystems.prefix import Prefix
+from tfpkg.frameworks.base import Installation
+from tfpkg.frameworks.finding import installation_at, libraries_named, python_folders
+
+MODULE = "torch"
+PYTHON_LIBRARY = "libtorch_python"
+
+_STEM = (
+    r"lib(?:c10(?:_cuda|_hip|_xpu)?|caffe2_nvrtc|torch(?:_cpu|_python|_global_deps"
+    r"|_cuda(?:_cu|_cpp|_linalg)?|_nvshmem|_hip|_xpu)?)"
+)
+LIBRARY = re.compile(rf"{_STEM}(?:\.so(?:\.\d+)*|(?:\.\d+)*\.dylib)")
+RELATED_LIBRARY = re.compile(rf"{_STEM}[-.]")
+"""This also matches a copy that auditwheel has renamed, such as libc10-3f2a1b7c.so."""
+
+_ENTRY = re.compile(r"_C(?:\.[\w-]+)?\.so")
+_GLOBAL_DEPENDENCIES = "libtorch_global_deps."
+_ACCELERATORS = {"CUDA": r"_cuda|_nvrtc|_nvshmem", "ROCm": r"_hip", "XPU": r"_xpu"}
+
+
+def find(prefix: Prefix) -> Installation | None:
+    """The copy that Python would import, or else the libraries of libtorch."""
+    for folder in python_folders(prefix, MODULE):
+        for name in filter(_ENTRY.fullmatch, prefix.listdir(folder)):
+            if installation := _importable(prefix, folder, f"{folder}/{name}"):
+                return installation
+    libraries = _in_load_order(libraries_named(prefix, LIBRARY))
+    if not libraries:
+        return None
+    return installation_at(prefix, libraries[0], posixpath.dirname(libraries[0]), libraries)
+
+
+def accelerator_of(library: str) -> str | None:
+    """The kind of build that alone has one of PyTorch's libraries."""
+    if not LIBRARY.fullmatch(library):
+        return None
+    return next((kind for kind, mark in _ACCELERATORS.items() if re.search(mark, library)), None)
+
+
+def _importable(prefix: Prefix, folder: str, entry: str) -> Installation | None:
+    # conda keeps the libraries in $PREFIX/lib, and links to them from here.
+    own = _in_load_order(libraries_named(prefix, LIBRARY, folder=f"{folder}/lib"))
+    is_global = [at for at in own if posixpath.basename(at).startswith(_GLOBAL_DEPENDENCIES)]
+    return installation_at(
+        prefix, entry, folder, (*own, entry), entry=entry, global_libraries=tuple(is_global)
+    )
+
+
+def _in_load_order(libraries: dict[str, str]) -> tuple[str, ...]:
+    """The locations, with libc10 first, as all the others need it."""
+    return tuple(libraries[name] for name in sorted(libraries))
