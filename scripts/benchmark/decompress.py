@@ -1,7 +1,6 @@
-"""Decompresses an archive and throws the bytes away: the floor under any audit. Uses no tfpkg."""
+"""Decompresses an archive and throws the bytes away, to compare an audit with. Uses no tfpkg."""
 
 import os
-import struct
 import sys
 import zipfile
 
@@ -34,16 +33,10 @@ def tar_bz2(path):
 
 
 def wheel(path):
-    from isal import igzip_lib
-
-    with open(path, "rb") as stream:
-        for entry in zipfile.ZipFile(stream).infolist():
-            if entry.compress_type == zipfile.ZIP_DEFLATED:
-                stream.seek(entry.header_offset + 26)
-                stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
-                inflater, piece = igzip_lib.IgzipDecompressor(), min(PIECE, entry.compress_size)
-                while not inflater.eof:
-                    inflater.decompress(stream.read(piece) if inflater.needs_input else b"", PIECE)
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            with archive.open(entry) as stream:
+                drain(stream)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from measure import measure, summary
@@ -28,33 +29,44 @@ AUDITED = (0, 1)
 class Archive:
     title: str
     prefix: str
-    peer: str
-    limit: float
     floor: str
-    aim: float
+    """What reads the archive and does nothing else; see decompress.py."""
+    limit: float
+    peer: tuple[str, ...] = ()
+    peer_limit: float = 0
 
 
+CPH = ("cph", "extract", "--dest", "out")
+TENSORFLOW = "tensorflow-2.15.0-cp311-cp311-manylinux"
+TENSORFLOW_CPU = "tensorflow_cpu-2.15.0"
+OLDER_OP = "tensorflow_addons-0.17.1-cp38-cp38-manylinux"
+NEWER_TENSORFLOW = "tensorflow_cpu-2.19.1"
+SIX_TENSORFLOWS = (
+    *(TENSORFLOW, TENSORFLOW_CPU, NEWER_TENSORFLOW, "tensorflow_cpu-2.9.3"),
+    *("tensorflow-2.5.0-cp38-cp38-manylinux", "tensorflow-2.1.0-cp37-cp37m-manylinux"),
+)
 ARCHIVES = {
-    "conda": Archive(
-        "tensorflow-base 2.14.0 `.conda`", "tensorflow-base-2.14.0", "cph", 1.0, "zstd", 1.3
+    "wheel": Archive(
+        "tensorflow 2.15.0 wheel", TENSORFLOW, "zipfile", 0.7, ("auditwheel", "show"), 0.1
     ),
+    "macos": Archive(
+        "tensorflow 2.18.0 wheel for macOS", "tensorflow-2.18.0-cp311-cp311-macosx", "zipfile", 1.2
+    ),
+    "cufft": Archive("nvidia-cufft 12.0.0.61", "nvidia_cufft-12.0.0.61", "zipfile", 1.5),
     "bz2": Archive(
         "tensorflow-base 2.10.0 `.tar.bz2`",
-        "tensorflow-base-2.10.0",
-        "cph",
-        0.6,
-        "parallel bz2",
-        1.1,
+        *("tensorflow-base-2.10.0-cpu_py310hc537a0e", "parallel bzip2", 1.15, CPH, 0.6),
     ),
-    "wheel": Archive(
-        "tensorflow 2.15.0 wheel", "tensorflow-2.15.0", "auditwheel", 0.1, "isal", 1.3
+    "conda": Archive(
+        "tensorflow-base 2.14.0 `.conda`", "tensorflow-base-2.14.0-cuda", "zstd", 1.2, CPH, 1.0
     ),
 }
 SCALES = {"files": 10_000, "symbols": 50_000}
-ROWS = [*ARCHIVES, "cached", *SCALES, "sweep"]
-SPEED_COLUMNS = [
-    *("input", "tfpkg", "peer", "ratio (limit)", "decompression", "ratio (aim)"),
-    *("peak memory", "temporary disk", "within limits"),
+LIMIT_ROWS = [*ARCHIVES, "cached", "missing", "memory", "chain"]
+ROWS = [*LIMIT_ROWS, *SCALES, "sweep"]
+LIMIT_COLUMNS = [
+    *("input", "tfpkg", "compared with", "ratio", "limit", "peak memory", "temporary disk"),
+    "within limits",
 ]
 SCALE_COLUMNS = ["input", "time", "at ten times", "peak memory", "at ten times", "within limits"]
 SWEEP_COLUMNS = [
@@ -63,65 +75,101 @@ SWEEP_COLUMNS = [
 ]
 
 
-def archive_row(archive, runs):
+def limit_rows(row, options, cache):
+    if row in ARCHIVES:
+        return archive_rows(ARCHIVES[row], options)
+    if row == "chain":
+        return [chain_row(options.runs)]
+    others = {"cached": new_op_row, "missing": missing_symbols_row, "memory": memory_row}
+    return [others[row](options, cache)]
+
+
+def archive_rows(archive, options):
     path = real_package(archive.prefix)
-    peers = shared_environment("bench-peers", pip=("auditwheel", "conda-package-handling"))
-    verb = ["extract", "--dest", "out"] if archive.peer == "cph" else ["show"]
-    decompress = [sys.executable, HERE / "decompress.py", path]
+    others = [(archive.floor, archive.limit, [sys.executable, HERE / "decompress.py", path])]
+    if archive.peer and not options.quick:
+        peers = shared_environment("bench-peers", pip=("auditwheel", "conda-package-handling"))
+        program, verb, *flags = archive.peer
+        command = [peers / "bin" / program, verb, *flags, path]
+        others.append((f"`{program} {verb}`", archive.peer_limit, command))
 
-    def warmed(command, **options):
+    def warmed(command, **settings):
         measure(["cksum", path])  # A virtual machine may have dropped it from the page cache.
-        return measure(command, **options)
+        return measure(command, **settings)
 
-    ours, floor, peer = alternate(
-        runs,
-        lambda: warmed([*AUDIT, path], statuses=AUDITED),
-        lambda: warmed(decompress),
-        lambda: warmed([peers / "bin" / archive.peer, *verb, path]),
+    ours, *theirs = alternate(
+        options.runs,
+        partial(warmed, [*AUDIT, path], statuses=AUDITED),
+        *(partial(warmed, command) for _, _, command in others),
     )
-    floor_cells = [
-        f"{archive.floor} {floor.seconds:.1f} s",
-        f"{ours.seconds / floor.seconds:.2f} ({archive.aim})",
-    ]
-    peer_name = f"{archive.peer} {verb[0]}"
-    return speed_cells(archive.title, ours, peer_name, peer, archive.limit, floor_cells)
+    for (name, limit, _), other in zip(others, theirs, strict=True):
+        yield time_cells(f"{archive.title}, cold", ours, name, other, limit, cpu=options.cpu)
 
 
-def cached_row(runs):
+def cached_audit(cache, *arguments):
+    return measure([*AUDIT, *arguments], variables={"TFPKG_CACHE_DIR": cache}, statuses=AUDITED)
+
+
+def new_op_row(options, cache):
     """Only TensorFlow is in the cache: the op wheel is read anew each time."""
-    op, framework = map(real_package, ("tensorflow_addons-0.23.0", "tensorflow_cpu-2.15.0"))
-    load = [tensorflow_cpu_2_15() / "bin/python", "-c", "import tensorflow"]
-    with tempfile.TemporaryDirectory(prefix="tfpkg-bench-") as cache:
-        variables = {"TFPKG_CACHE_DIR": cache}
-        measure([*AUDIT, framework], variables=variables, statuses=AUDITED)
-        measure(load)
-        kept = set(Path(cache).rglob("*"))
+    op = real_package("tensorflow_addons-0.23.0-cp311-cp311-manylinux")
+    framework = real_package(TENSORFLOW_CPU)
+    cached_audit(cache, real_package(OLDER_OP), "--against", framework)
+    kept = set(Path(cache).rglob("*"))
 
-        def audit():
-            for added in set(Path(cache).rglob("*")) - kept:
-                if added.is_file():
-                    added.unlink()
-            command = [*AUDIT, op, "--against", framework]
-            return measure(command, variables=variables, statuses=AUDITED)
+    def audit():
+        for added in set(Path(cache).rglob("*")) - kept:
+            if added.is_file():
+                added.unlink()
+        return cached_audit(cache, op, "--against", framework)
 
-        ours, peer = alternate(max(runs, 5), audit, lambda: measure(load))
-    title = "addons 0.23.0 against a cached tensorflow-cpu 2.15.0"
-    floor_cells = ["", f"{ours.seconds / peer.seconds:.2f} (0.2)"]
-    return speed_cells(title, ours, "import tensorflow", peer, 0.5, floor_cells)
+    title = "addons 0.23.0, new, against a cached tensorflow-cpu 2.15.0"
+    return beside_import(title, audit, 0.2, options)
 
 
-def speed_cells(title, ours, peer_name, peer, limit, floor_cells):
-    ratio = ours.seconds / peer.seconds
-    return [
-        title,
-        f"{ours.seconds:.2f} s",
-        f"`{peer_name}` {peer.seconds:.1f} s",
-        f"{ratio:.2f} ({limit})",
-        *floor_cells,
-        megabytes(ours.memory),
-        megabytes(ours.disk),
-        verdict(ratio <= limit and ours.memory <= MAX_MEMORY),
-    ]
+def missing_symbols_row(options, cache):
+    op = real_package("tensorflow_text-2.4.3-cp38-cp38-manylinux")
+    audit = partial(cached_audit, cache, op, "--against", real_package(NEWER_TENSORFLOW))
+    audit()
+    title = "text 2.4.3 against tensorflow-cpu 2.19.1, both cached"
+    return beside_import(title, audit, 0.35, options)
+
+
+def beside_import(title, audit, limit, options):
+    load = partial(measure, [tensorflow_cpu_2_15() / "bin/python", "-c", "import tensorflow"])
+    load()
+    ours, peer = alternate(max(options.runs, 5), audit, load)
+    return time_cells(title, ours, "`import tensorflow`", peer, limit, cpu=options.cpu)
+
+
+def memory_row(options, cache):
+    paths = [real_package(prefix) for prefix in SIX_TENSORFLOWS]
+    for path in paths:
+        cached_audit(cache, path)
+    six, one = alternate(
+        options.runs, partial(cached_audit, cache, *paths), partial(cached_audit, cache, paths[0])
+    )
+    figures = megabytes(six.memory), f"one, {megabytes(one.memory)}"
+    title = "peak memory for six cached TensorFlows"
+    return limit_cells(title, six, figures, six.memory / one.memory, 1.5)
+
+
+def chain_row(runs):
+    short, long = (synthetic_cost("chain", count, runs) for count in (100, 800))
+    return time_cells("a chain of 800 libraries", long, "one of 100", short, 12, cpu=True)
+
+
+def time_cells(title, ours, name, other, limit, *, cpu):
+    mine, theirs = (cost.cpu_seconds if cpu else cost.seconds for cost in (ours, other))
+    unit = "CPU s" if cpu else "s"
+    figures = f"{mine:.2f} {unit}", f"{name}, {theirs:.2f} {unit}"
+    return limit_cells(title, ours, figures, mine / theirs, limit)
+
+
+def limit_cells(title, ours, figures, ratio, limit):
+    sizes = megabytes(ours.memory), megabytes(ours.disk)
+    holds = ratio <= limit and ours.memory <= MAX_MEMORY
+    return [title, *figures, f"{ratio:.2f}", str(limit), *sizes, verdict(holds)]
 
 
 def scale_row(what, runs):
@@ -140,8 +188,8 @@ def scale_row(what, runs):
 def synthetic_cost(what, count, runs):
     with tempfile.TemporaryDirectory(prefix="tfpkg-bench-") as folder:
         make = [sys.executable, HERE / "synthesise.py", what, str(count), folder]
-        wheel = subprocess.check_output(make, text=True).strip()
-        return summary([measure([*AUDIT, wheel]) for _ in range(runs)])
+        target = subprocess.check_output(make, text=True).strip()
+        return summary([measure([*AUDIT, target]) for _ in range(runs)])
 
 
 def sweep_rows(count, runs):
@@ -223,18 +271,19 @@ def main():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)}; all by default")
     parser.add_argument("--runs", type=int, default=1, help="report the median of this many")
     parser.add_argument("--packages", type=int, default=200, help="the size of the smaller sweep")
+    parser.add_argument("--quick", action="store_true", help="leave out auditwheel and cph")
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
     options = parser.parse_args()
+    options.runs = max(options.runs, 1)
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
-    rows, runs = options.rows or ROWS, max(options.runs, 1)
+    rows, runs = options.rows or ROWS, options.runs
     print(f"{machine()}; load average {os.getloadavg()[0]:.1f} at the start; runs: {runs}.")
-    speeds = (
-        cached_row(runs) if row == "cached" else archive_row(ARCHIVES[row], runs)
-        for row in rows
-        if row not in (*SCALES, "sweep")
-    )
-    scales = (scale_row(row, runs) for row in rows if row in SCALES)
-    holds = [print_table(SPEED_COLUMNS, speeds), print_table(SCALE_COLUMNS, scales)]
+    with tempfile.TemporaryDirectory(prefix="tfpkg-bench-") as cache:
+        chosen = (row for row in rows if row in LIMIT_ROWS)
+        limits = (cells for row in chosen for cells in limit_rows(row, options, cache))
+        holds = [print_table(LIMIT_COLUMNS, limits)]
+    holds.append(print_table(SCALE_COLUMNS, (scale_row(r, runs) for r in rows if r in SCALES)))
     if "sweep" in rows:
         holds.append(print_table(SWEEP_COLUMNS, sweep_rows(options.packages, runs)))
     return 0 if all(holds) else 1

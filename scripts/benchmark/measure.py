@@ -1,4 +1,4 @@
-"""Runs a command, and takes its wall time, peak memory and peak disk."""
+"""Runs a command, and takes its wall time, processor time, peak memory and peak disk."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 SAMPLE_SECONDS = 0.05
 
@@ -15,6 +16,8 @@ SAMPLE_SECONDS = 0.05
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu_seconds: float
+    """Of all its threads and child processes."""
     memory: int
     """The peak resident bytes of its largest process."""
     disk: int
@@ -46,7 +49,8 @@ def measure(command, *, variables=None, statuses=(0,)):
             if process.returncode not in statuses:
                 log.seek(0)
                 raise SystemExit(f"{command} ended with {process.returncode}:\n{log.read()}")
-    return Cost(seconds, usage.ru_maxrss * 1024, max(used) - used[0])
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Cost(seconds, cpu_seconds, usage.ru_maxrss * 1024, max(used) - used[0])
 
 
 def _sample(folder, used, finished):
@@ -55,7 +59,10 @@ def _sample(folder, used, finished):
 
 
 def summary(costs):
-    """The median time, and the worst memory and disk."""
-    times = sorted(cost.seconds for cost in costs)
-    median = (times[len(times) // 2] + times[~(len(times) // 2)]) / 2
-    return Cost(median, max(cost.memory for cost in costs), max(cost.disk for cost in costs))
+    """The median times, and the worst memory and disk."""
+    return Cost(
+        median(cost.seconds for cost in costs),
+        median(cost.cpu_seconds for cost in costs),
+        max(cost.memory for cost in costs),
+        max(cost.disk for cost in costs),
+    )
