@@ -13,6 +13,10 @@ SUBDIRS = {"arm64": "osx-arm64", "x86_64": "osx-64"}
 FIRST_RELEASE = {"arm64": (11, 0)}
 """No older macOS runs on this processor, whatever a tag says."""
 
+_ALIASES = {"aarch64": "arm64", "amd64": "x86_64", "x86-64": "x86_64"}
+_ANY_RELEASE = (50, 0)
+"""Stands for any macOS, because pip wants each tag spelled out."""
+
 _TAG = re.compile(r"macosx_(\d{1,4})_(\d{1,4})_(\w+)")
 # The names for several processors also cover 32-bit and PowerPC ones, which no Python now runs on.
 _MACHINES_OF_FORMAT = {
@@ -28,6 +32,40 @@ class OldestMacos:
     release: Release
     source: str
     """What makes the promise, such as "its tag macosx_11_0_arm64"."""
+
+
+@dataclass(frozen=True)
+class MacosPackaging:
+    """macOS's `Packaging`."""
+
+    kernel = "Darwin"
+    release_package = "__osx"
+
+    def machine_named(self, name: str) -> str | None:
+        name = _ALIASES.get(name, name)
+        return name if name in SUBDIRS else None
+
+    def machines_of(self, tag: str) -> tuple[str, ...]:
+        return machines_of(tag)
+
+    def oldest_release(self, metadata: Metadata, machine: str) -> Release | None:
+        promise = oldest_macos(metadata, machine)
+        return promise.release if promise else None
+
+    def subdir(self, machine: str) -> str:
+        return SUBDIRS[machine]
+
+    def wheel_tags(self, machine: str, release: tuple[int, ...] | None) -> tuple[str, ...]:
+        from packaging.tags import mac_platforms
+
+        major, minor = release or _ANY_RELEASE
+        return tuple(filter(machines_of, mac_platforms((major, minor), machine)))
+
+    def virtual_packages(self, release: tuple[int, ...] | None) -> dict[str, str]:
+        return {"__osx": spell(release or _ANY_RELEASE)}
+
+    def describe(self, machine: str, release: tuple[int, ...] | None) -> str:
+        return f"{machine} macOS {spell(release or ())}".strip()
 
 
 def machines_of(tag: str) -> tuple[str, ...]:
