@@ -10,6 +10,7 @@ from tfpkg.cuda import check as gpu_code
 from tfpkg.cxx import compiler_abi
 from tfpkg.cxx.abi import PROTOBUF_HEADER
 from tfpkg.frameworks.tensorflow import TensorFlow, debug_mismatch, layout_mismatch
+from tfpkg.frameworks.torch import PyTorch
 from tfpkg.platforms import libraries
 from tfpkg.platforms.linux import exec_stack, old_glibc, versions
 from tfpkg.platforms.linux.platform import Linux
@@ -21,7 +22,7 @@ from tfpkg.xla import search as xla_search
 
 REGISTRY = Registry(
     platforms=(Linux(),),
-    frameworks=(TensorFlow(),),
+    frameworks=(TensorFlow(), PyTorch()),
     # Reports and docs/rules.md list the rules in this order.
     checks=(
         libraries.CHECK,

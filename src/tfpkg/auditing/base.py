@@ -227,7 +227,7 @@ class Registry:
             frameworks=self.frameworks,
             texts=tuple(text for check in self.checks for text in check.texts),
             strings=tuple(string for check in self.checks for string in check.strings),
-            kernels=tuple(framework.kernel_interface for framework in self.frameworks),
+            kernels=tuple(filter(None, (each.kernel_interface for each in self.frameworks))),
             folders=tuple(folders),
         )
 

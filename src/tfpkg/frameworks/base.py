@@ -10,7 +10,7 @@ from typing import Protocol
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary, NearMiss, Role
 from tfpkg.model.layout import KernelInterface
-from tfpkg.model.package import Package
+from tfpkg.model.package import EcosystemName, Package
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Framework(Protocol):
 
     @property
     def module(self) -> str:
-        """The framework's name in an import and in a requirement, such as "tensorflow"."""
+        """The framework's name in an import, such as "tensorflow"."""
 
     @property
     def plugin_folders(self) -> tuple[str, ...]:
@@ -63,8 +63,19 @@ class Framework(Protocol):
         """The framework's part of the table of error messages that `tfpkg explain` knows."""
 
     @property
-    def kernel_interface(self) -> KernelInterface:
-        """The classes whose layout an op and the framework must agree on."""
+    def kernel_interface(self) -> KernelInterface | None:
+        """The classes whose layout an op and the framework must agree on, if that is checked."""
+
+    @property
+    def exports_abi_libraries(self) -> bool:
+        """Whether ops may take Abseil's and protobuf's symbols from the framework's libraries."""
+
+    @property
+    def c_interface_grows(self) -> bool:
+        """Whether releases keep adding C functions, so that their users need a lower bound."""
+
+    def package_name(self, ecosystem: EcosystemName) -> str:
+        """The framework's name in a requirement."""
 
     def owns_package(self, name: str) -> bool:
         """Whether this names the framework's Python package, or a metapackage for it."""
@@ -77,6 +88,12 @@ class Framework(Protocol):
 
     def is_related_library(self, name: str) -> bool:
         """A looser `owns_library`, which is also true of renamed copies and of add-ons."""
+
+    def package_of(self, library: str) -> str:
+        """The conda package that one of its libraries comes in, where they are packed apart."""
+
+    def accelerator_of(self, library: str) -> str | None:
+        """For a library that only some builds have, what those are built for, such as "CUDA"."""
 
     def loads_file(self, path: str) -> bool:
         """Whether the path alone shows a library to be the framework's core or a plug-in."""

@@ -172,6 +172,7 @@ class Cause(StrEnum):
     INT64_TYPE = "int64-type"
     ABSEIL_VERSION = "abseil-version"
     STRING_VIEW = "string-view"
+    OPTIONAL_TYPE = "optional-type"
     STATUS_TYPE = "status-type"
     NAMESPACE_MOVED = "namespace-moved"
     SIGNATURE_CHANGED = "signature-changed"

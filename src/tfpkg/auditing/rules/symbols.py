@@ -32,11 +32,11 @@ SYMBOL_UNDEFINED = Rule(
     "symbol-undefined",
     Severity.ERROR,
     "a symbol is defined by nothing that the binary can see",
-    remedy="Rebuild against the TensorFlow that it is installed with, and pin that version.",
+    remedy="Rebuild against the framework that it is installed with, and pin that version.",
     explanation="The library calls a function that none of the libraries it links has, usually "
-    "because it was built for another TensorFlow. Linkers allow that in a shared library, so the "
-    "fault first shows when it is loaded. tfpkg finds the cause by comparing the signature that "
-    "is wanted with the nearest one that is there.",
+    "because it was built for another release of the framework. Linkers allow that in a shared "
+    "library, so the fault first shows when it is loaded. tfpkg finds the cause by comparing the "
+    "signature that is wanted with the nearest one that is there.",
 )
 WANTED = "wanted   "
 """How each symbol's lines start in a finding's details."""
@@ -191,11 +191,14 @@ def _concerns_framework(audit: Audit, fault: _Unbound) -> bool:
     libraries = audit.framework_binaries
     return fault.causes == (Cause.CUDA_STUB,) or any(
         audit.framework.owns_symbol(symbol.name)
-        or is_abseil(symbol.name)
-        or symbol.name.startswith(_ABSEILS_C_FUNCTIONS)
+        or (audit.framework.exports_abi_libraries and _is_abseils(symbol.name))
         or (case.offered and any(each.dynamic.defines(case.offered) for each in libraries))
         for symbol, case in fault.cases.items()
     )
+
+
+def _is_abseils(symbol: str) -> bool:
+    return is_abseil(symbol) or symbol.startswith(_ABSEILS_C_FUNCTIONS)
 
 
 def _mismatch(audit: Audit, faults: Sequence[_Unbound], abseil: str | None) -> Mismatch | None:
@@ -292,7 +295,8 @@ def _step(cause: Cause, fault: _Unbound, abseil: str | None) -> str | None:
                 "of CentOS 6 or 7, which ignores that flag."
             )
         return f"{step}."
-    if cause is Cause.STRING_VIEW:
+    # Only Abseil's string_view follows the language standard that is compiled for.
+    if cause is Cause.STRING_VIEW and "4absl" in f"{symbol.name}{diagnosis.offered}":
         standard = "basic_string_view" in (diagnosis.offered or "")
         return f"Compile with -std=c++{17 if standard else 14}."
     if cause is Cause.ABSEIL_VERSION:

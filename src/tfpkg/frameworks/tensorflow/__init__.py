@@ -11,10 +11,10 @@ from pathlib import Path
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
 from tfpkg.frameworks.tensorflow import releases
-from tfpkg.frameworks.tensorflow.abi_changes import nearest
+from tfpkg.frameworks.tensorflow.abi_changes import CHANGES
 from tfpkg.model.binary import Binary, NearMiss, Role, stem
 from tfpkg.model.layout import KernelInterface
-from tfpkg.model.package import Package, plain_name
+from tfpkg.model.package import EcosystemName, Package, plain_name
 
 _DISTRIBUTION = re.compile(
     r"(intel-)?(tensorflow|tf-nightly)(-(base|cpu|gpu|cpu-aws|aarch64|rocm|avx512|macos|intel))?"
@@ -55,6 +55,11 @@ class TensorFlow:
     probe_folder = Path(__file__).with_name("child")
     known_messages = Path(__file__).with_name("messages.toml")
     kernel_interface = _KERNELS
+    exports_abi_libraries = True
+    c_interface_grows = False
+
+    def package_name(self, ecosystem: EcosystemName) -> str:
+        return self.module
 
     def owns_package(self, name: str) -> bool:
         return _DISTRIBUTION.fullmatch(plain_name(name)) is not None
@@ -67,6 +72,12 @@ class TensorFlow:
 
     def is_related_library(self, name: str) -> bool:
         return name.startswith(("libtensorflow", stem(_ENTRY)))
+
+    def package_of(self, library: str) -> str:
+        return stem(library)
+
+    def accelerator_of(self, library: str) -> str | None:
+        return None
 
     def loads_file(self, path: str) -> bool:
         return self.owns_library(posixpath.basename(path)) or f"/{_PLUGIN_FOLDER}/" in path
@@ -117,7 +128,7 @@ class TensorFlow:
         return tuple(sorted(filter(_PLUGIN_ENTRIES.fullmatch, exports)))
 
     def nearest_export(self, symbol: str, namesakes: Sequence[str]) -> NearMiss | None:
-        return nearest(symbol, namesakes)
+        return CHANGES.nearest(symbol, namesakes)
 
     def releases_fitting(self, symbol: str) -> str | None:
         return releases.describe(symbol)
