@@ -44,7 +44,9 @@ class Metadata:
     version: str = ""
     build: str = ""
     depends: tuple[Dependency, ...] = ()
-    """Without those whose marker or condition rules out Linux or the package's own Python."""
+    """Without those whose marker or condition rules out the package's own platform or Python."""
+    requires_dist: tuple[str, ...] = ()
+    """All of a wheel's requirements as they are written, for choosing on another system."""
     platforms: tuple[str, ...] = ()
     """A wheel's platform tags, or a conda package's subdir."""
     python: str | None = None

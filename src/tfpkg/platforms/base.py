@@ -58,6 +58,38 @@ class Linker(Protocol):
         """Adds the fault that the real loader reported. None if it isn't about this link."""
 
 
+class Packaging(Protocol):
+    """How pip and conda name a platform's processors, and the releases of its system library."""
+
+    @property
+    def kernel(self) -> str:
+        """What Python's `platform.system()` gives there."""
+
+    @property
+    def release_package(self) -> str:
+        """The virtual package by which conda bounds the release, such as "__glibc"."""
+
+    def machine_named(self, name: str) -> str | None:
+        """The platform's own name for a processor, or None if it runs on none such."""
+
+    def machines_of(self, tag: str) -> Sequence[str]:
+        """The processors of a wheel tag or conda subdir. Empty if it is another platform's."""
+
+    def oldest_release(self, metadata: Metadata, machine: str) -> tuple[int, ...] | None:
+        """The oldest release that the package's tags or bounds admit, if they name one."""
+
+    def subdir(self, machine: str) -> str: ...
+
+    def wheel_tags(self, machine: str, release: tuple[int, ...] | None) -> tuple[str, ...]:
+        """The tags that pip accepts on a release, or on any with None. The best is first."""
+
+    def virtual_packages(self, release: tuple[int, ...] | None) -> dict[str, str]:
+        """The versions of the virtual packages that only this platform has."""
+
+    def describe(self, machine: str, release: tuple[int, ...] | None) -> str:
+        """Such as "x86_64 Linux with glibc 2.28"."""
+
+
 class Platform(Protocol):
     """A binary format and its loader.
 
@@ -70,6 +102,9 @@ class Platform(Protocol):
     @property
     def title(self) -> str:
         """The platform's name in messages, such as "Linux"."""
+
+    @property
+    def packaging(self) -> Packaging: ...
 
     @property
     def origin(self) -> str:

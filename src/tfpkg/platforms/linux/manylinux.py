@@ -67,6 +67,9 @@ _VERSION = re.compile(rf"{_FAMILY.pattern}(\d{{1,4}}(?:\.\d{{1,4}})*)")
 _UNBOUNDED = (10_000,)
 _LOWER_BOUND = re.compile(r"(?:^|[,|\s])(?:>=?|==?|~=)?(\d{1,4})\.(\d{1,4})")
 _OLDEST_IN_USE = (2, 17)
+_ANY_GLIBC, _ANY_KERNEL = (2, 99), "99"
+_NEWEST_TAG = (2, 50)
+"""Stands for any glibc, because pip wants each tag spelled out."""
 
 SUBDIRS = {
     "x86_64": "linux-64",
@@ -88,6 +91,41 @@ class Limit:
     source: str
     possible: Number = ()
     """For a tag that has no policy here, the newest version that its policy might allow."""
+
+
+@dataclass(frozen=True)
+class LinuxPackaging:
+    """Linux's `Packaging`. Its releases are those of glibc."""
+
+    kernel = "Linux"
+    release_package = "__glibc"
+
+    def machine_named(self, name: str) -> str | None:
+        name = MACHINE_ALIASES.get(name, name)
+        return name if name in SUBDIRS else None
+
+    def machines_of(self, tag: str) -> list[str]:
+        return list(filter(None, [machine_of(tag)])) if "linux" in tag else []
+
+    def oldest_release(self, metadata: Metadata, machine: str) -> Number | None:
+        limit = runtime_limits([metadata]).get("GLIBC")
+        return limit.number if limit else None
+
+    def subdir(self, machine: str) -> str:
+        return SUBDIRS.get(machine, f"linux-{machine}")
+
+    def wheel_tags(self, machine: str, release: Number | None) -> tuple[str, ...]:
+        tags = []
+        for minor in range((release or _NEWEST_TAG)[1], 4, -1):
+            tags.append(f"manylinux_2_{minor}")
+            tags += [name for name, glibc in LEGACY_TAGS.items() if glibc == (2, minor)]
+        return tuple(f"{tag}_{machine}" for tag in (*tags, "linux"))
+
+    def virtual_packages(self, release: Number | None) -> dict[str, str]:
+        return {"__linux": _ANY_KERNEL, "__glibc": spell(release or _ANY_GLIBC)}
+
+    def describe(self, machine: str, release: Number | None) -> str:
+        return f"{machine} Linux" + (f" with glibc {spell(release)}" if release else "")
 
 
 def split_version(version: str) -> tuple[str, Number] | None:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 class Linux:
     name = "linux"
     title = "Linux"
+    packaging = manylinux.LinuxPackaging()
     origin = "$ORIGIN"
     library_path_variable = "LD_LIBRARY_PATH"
     symbol_prefix = ""
