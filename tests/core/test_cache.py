@@ -158,7 +158,7 @@ def test_a_library_on_disk_is_analysed_once_until_it_changes(tmp_path, cache, mo
         patch.setattr(scanner.Scanner, "add", None)
         assert read_library(path, BARE_REQUEST, cache) == first
     path.write_bytes(library("int other;"))
-    assert "other" in read_library(path, BARE_REQUEST, cache).dynamic.exported[""]
+    assert "other" in read_library(path, BARE_REQUEST, cache).dynamic.exports[""]
 
 
 def test_trimming_takes_old_downloads_then_unused_readings_but_no_download_in_use(cache):

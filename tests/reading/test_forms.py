@@ -38,7 +38,7 @@ def test_an_archive_is_read_whatever_its_name_and_equals_its_unpacked_folder(tmp
     package = read(renamed)
     assert (package.container, package.label, package.damaged) == (form, "demo 1.0", {})
     assert list(package.binaries) == ["demo/no extension"]
-    assert "answer" in package.binaries["demo/no extension"].dynamic.exported[""]
+    assert "answer" in package.binaries["demo/no extension"].dynamic.exports[""]
     unpack(renamed, tmp_path / "out")
     folder = read(tmp_path / "out")
     assert (folder.container, folder.metadata) == ("folder", package.metadata)

@@ -90,7 +90,7 @@ def fingerprint(*values: object) -> str:
 def _digest_of(binary: Binary, is_framework: bool) -> str:
     """Of all that linking looks at. A framework is assumed to load, so its imports don't count."""
     dynamic = binary.dynamic
-    exports = {version: sorted(names.split("\0")) for version, names in dynamic.exports.items()}
+    exports = {version: sorted(names) for version, names in dynamic.exports.items()}
     rest = replace(dynamic, exports={}, imports=() if is_framework else dynamic.imports)
     stripped = replace(binary, dynamic=rest, compilers=(), paths=PathScan(), fatbins=(), strings=())
     compiler = compiler_of(binary)

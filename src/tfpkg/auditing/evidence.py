@@ -100,11 +100,11 @@ def _are_side_by_side(one: LinkedBinary, other: LinkedBinary) -> bool:
 
 
 def _export_count(linked: LinkedBinary) -> int:
-    return sum(map(len, linked.binary.dynamic.exported.values()))
+    return sum(map(len, linked.binary.dynamic.exports.values()))
 
 
 def _exports(linked: LinkedBinary) -> set[str]:
-    exported = linked.binary.dynamic.exported.values()
+    exported = linked.binary.dynamic.exports.values()
     return {_without_numbers(name) for names in exported for name in names if name}
 
 

@@ -73,7 +73,9 @@ def facts_of(audit: Audit) -> PackageFacts:
 
 def _binary_facts(audit: Audit, linked: LinkedBinary) -> BinaryFacts:
     binary, dynamic = linked.binary, linked.binary.dynamic
-    names = "\0".join([*sorted(dynamic.imported), *dynamic.exports.values()])
+    names = "\0".join(
+        [*sorted(dynamic.imported), *(each.text() for each in dynamic.exports.values())]
+    )
     compiler = compiler_of(binary)
     root = linked.link.libraries[0]
     return BinaryFacts(

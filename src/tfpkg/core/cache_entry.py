@@ -1,39 +1,46 @@
 """The file that holds one cached record.
 
-A line with the checksum of the rest; a line of JSON with the record and the sizes of its long
-strings; then those strings. A record is written as a list of its fields, by their type hints.
-Long strings are stored apart, because JSON is slow to unescape TensorFlow's 20 MB of exports.
+A line with the checksum of the rest; a line of JSON with the record and the sizes of its blobs;
+then those blobs. A record is written as a list of its fields, by their type hints. Large blobs are
+mapped, so that only the pages that are searched take memory.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import json
-import zlib
-from collections.abc import Callable, Sequence
+import mmap
+from collections.abc import Callable
 from enum import Enum
 from functools import cache
+from itertools import accumulate, pairwise
 from types import NoneType, UnionType
 from typing import Any, BinaryIO, TypeVar, cast, get_args, get_origin, get_type_hints
 
-T = TypeVar("T")
-_CHECKSUM_LINE = b"tfpkg %08x\n"
-_ENCODING = ("utf-8", "surrogatepass")
+from isal.isal_zlib import crc32
 
-_LONG_STRING = 4096
+T = TypeVar("T")
+Blob = bytes | bytearray | memoryview
+"""A field of this type comes back as a view of the file."""
+
+_CHECKSUM_LINE = b"tfpkg %08x\n"
+_CHUNK = 1 << 18
+_MAPPED_FROM = 4 << 20
+"""Each map keeps a file descriptor open, so smaller entries are read."""
+
 _Convert = Callable[[Any, Any], Any]
-"""Converts a value to or from JSON. Its second argument is the table of long strings."""
+"""Converts a value to or from JSON. Its second argument is the table of blobs."""
 
 
 def write_entry(stream: BinaryIO, value: T, kind: type[T]) -> None:
-    long_strings: dict[str, int] = {}
-    record = _to_json(value, kind, long_strings)
-    blobs = [text.encode(*_ENCODING) for text in long_strings]
+    table: dict[int, tuple[int, Blob]] = {}
+    record = _converter(cast(Any, kind), True)(value, table)
+    blobs = [blob for _, blob in table.values()]
     line = json.dumps([record, [len(blob) for blob in blobs]], separators=(",", ":"))
     pieces = [line.encode(), b"\n", *blobs]
     checksum = 0
     for piece in pieces:
-        checksum = zlib.crc32(piece, checksum)
+        checksum = crc32(piece, checksum)
     stream.writelines([_CHECKSUM_LINE % checksum, *pieces])
 
 
@@ -41,35 +48,33 @@ def read_entry(stream: BinaryIO, kind: type[T]) -> T | None:
     """The record that `write_entry` wrote, or None if the file is damaged."""
     expected = stream.readline(len(_CHECKSUM_LINE % 0))
     line = stream.readline()
-    checksum = zlib.crc32(line)
+    checksum, start = crc32(line), stream.tell()
+    while chunk := stream.read(_CHUNK):
+        checksum = crc32(chunk, checksum)
+    if expected != _CHECKSUM_LINE % checksum:
+        return None
     try:
         record, sizes = json.loads(line)
-        long_strings = []
-        for size in sizes:
-            blob = stream.read(size)
-            checksum = zlib.crc32(blob, checksum)
-            long_strings.append(blob.decode(*_ENCODING))
-        if expected != _CHECKSUM_LINE % checksum:
-            return None
-        return _from_json(record, kind, long_strings)
+        data = _from_offset(stream, start)
+        blobs = [data[at:end] for at, end in pairwise(accumulate(sizes, initial=0))]
+        return cast(T, _converter(cast(Any, kind), False)(record, blobs))
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
 
 
-def _to_json(value: T, kind: type[T], long_strings: dict[str, int]) -> Any:
-    """Converts a value to JSON data. Each long string becomes its index in `long_strings`."""
-    return _converter(cast(Any, kind), True)(value, long_strings)
-
-
-def _from_json(data: Any, kind: type[T], long_strings: Sequence[str]) -> T:
-    return cast(T, _converter(cast(Any, kind), False)(data, long_strings))
+def _from_offset(stream: BinaryIO, start: int) -> memoryview:
+    """An entry is replaced by renaming and never rewritten, so its map stays valid."""
+    if stream.tell() - start >= _MAPPED_FROM:
+        return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))[start:]
+    stream.seek(start)
+    return memoryview(stream.read())
 
 
 @cache
 def _converter(kind: Any, encoding: bool) -> _Convert:
-    if kind is str:
-        return _encode_string if encoding else _decode_string
-    if kind in (int, bool, float):
+    if kind == Blob:
+        return _store_blob if encoding else lambda index, table: table[index]
+    if kind in (str, int, bool, float):
         return _unchanged
     if isinstance(kind, type) and issubclass(kind, Enum):
         return (lambda value, _: value.value) if encoding else (lambda data, _: kind(data))
@@ -81,10 +86,12 @@ def _converter(kind: Any, encoding: bool) -> _Convert:
 def _container_converter(kind: Any, encoding: bool) -> _Convert:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType and len(arguments) == 2 and arguments[1] is NoneType:
-        present = _converter(arguments[0], encoding)
+        if (present := _converter(arguments[0], encoding)) is _unchanged:
+            return _unchanged
         return lambda value, table: None if value is None else present(value, table)
     if origin is dict and arguments[0] is str:
-        each = _converter(arguments[1], encoding)
+        if (each := _converter(arguments[1], encoding)) is _unchanged:
+            return _unchanged
         return lambda items, table: {key: each(value, table) for key, value in items.items()}
     if origin is tuple and arguments in ((str, ...), (int, ...)):
         return lambda values, _: tuple(values)
@@ -98,24 +105,28 @@ def _container_converter(kind: Any, encoding: bool) -> _Convert:
 
 
 def _record_converter(kind: Any, encoding: bool) -> _Convert:
-    hints = get_type_hints(kind)
-    fields = [(f.name, _converter(hints[f.name], encoding)) for f in dataclasses.fields(kind)]
+    """A package has thousands of records, so only the fields that need it are converted."""
+    hints, names = get_type_hints(kind), [field.name for field in dataclasses.fields(kind)]
+    converters = enumerate(_converter(hints[name], encoding) for name in names)
+    nested = [(index, each) for index, each in converters if each is not _unchanged]
+
+    def convert(values: list[Any], table: Any) -> list[Any]:
+        for index, each in nested:
+            if values[index] is not None:
+                values[index] = each(values[index], table)
+        return values
+
     if encoding:
-        return lambda value, table: [each(getattr(value, name), table) for name, each in fields]
-    return lambda data, table: kind(
-        **{name: each(value, table) for (name, each), value in zip(fields, data, strict=True)}
-    )
+        return lambda value, table: convert([getattr(value, name) for name in names], table)
+    if kind.__match_args__ == tuple(names):
+        return lambda data, table: kind(*convert(data, table))
+    return lambda data, table: kind(**dict(zip(names, convert(data, table), strict=True)))
 
 
 def _unchanged(value: Any, _: Any) -> Any:
     return value
 
 
-def _encode_string(value: str, table: dict[str, int]) -> str | int:
-    if len(value) < _LONG_STRING:
-        return value
-    return table.setdefault(value, len(table))
-
-
-def _decode_string(data: str | int, table: Sequence[str]) -> str:
-    return data if isinstance(data, str) else table[data]
+def _store_blob(blob: Blob, table: dict[int, tuple[int, Blob]]) -> int:
+    """Identical binaries share their blobs, which are stored once."""
+    return table.setdefault(id(blob), (len(table), blob))[0]

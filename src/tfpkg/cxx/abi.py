@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 
 from tfpkg.cxx.names import demangle, qualified_name
 from tfpkg.model.binary import Cause, Dynamic
@@ -30,6 +31,7 @@ _STRING = re.compile(rf"std::(__cxx11::)?basic_string{_CHAR}, std::allocator<cha
 _STANDARD_VIEW = re.compile(rf"std::basic_string_view{_CHAR} ?>")
 
 _CUDA_RUNTIME = re.compile(r"(__)?cuda[A-Z]")
+_ABSEIL_STARTS = ("_ZN4absl12lts_", "_ZN4absl14lts_")
 _ABSEIL_RELEASE = re.compile(r"4absl(?:12(lts_\d{8})|14(lts_\d{4}_\d\d_\d\d))?")
 
 
@@ -62,8 +64,13 @@ def without_abseil_release(symbol: str) -> str:
 
 
 def abseil_release_of(libraries: Iterable[Dynamic]) -> str | None:
-    texts = (names for library in libraries for names in library.exports.values())
-    return next((release for text in texts if (release := abseil_release(text)) is not None), None)
+    """A name in a release's namespace decides. One that only mentions Abseil does otherwise."""
+    for library in libraries:
+        own = (name for start in _ABSEIL_STARTS for name in library.exports_starting(start))
+        others = (name for names in library.exports.values() for name in names.containing("4absl"))
+        for name in chain(own, others):
+            return abseil_release(name)
+    return None
 
 
 def string_abi(text: str) -> int | None:

@@ -27,7 +27,7 @@ class AbiLibrary:
         return any(name.startswith(self.soname) for name in dynamic.needed)
 
     def is_defined_by(self, dynamic: Dynamic) -> bool:
-        return any(self.namespace in names for names in dynamic.exports.values())
+        return any(dynamic.exports_starting(self.namespace))
 
 
 ABI_LIBRARIES = (

@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 
 from tfpkg.core.text import decode, encode
 from tfpkg.model.binary import Dynamic
+from tfpkg.model.exports import EARLY
 
 _MAX_MANGLED = 1024
 _SUBSTITUTION = re.compile(r"[ST][0-9A-Z]{0,2}_")
@@ -19,6 +20,7 @@ _START = re.compile(r"_Z(T[ISVT])?(N[KVRO]*)?")
 _LENGTH = re.compile(r"B?(\d{1,4})")
 _SPECIAL_MEMBER = re.compile(r"[CD](?=\d)|[a-z][a-zA-Z]")
 _MAX_NAMESAKES = 400
+_LONGEST_EARLY_NAMESPACE = EARLY - len("_ZTVNK")
 
 
 @lru_cache(maxsize=1 << 14)
@@ -64,10 +66,14 @@ def namesakes(symbol: str, libraries: Iterable[Dynamic]) -> list[str]:
     wanted = inner_name(symbol)
     if not wanted:
         return []
+    fragment = "".join(wanted)
+    # The namespaces that names move between are short, and so the inner name comes early.
+    is_late = len(qualified_name(symbol)[0]) > _LONGEST_EARLY_NAMESPACE
     found = (
         export
         for library in libraries
-        for export in library.exports_containing("".join(wanted))
+        for names in library.exports.values()
+        for export in (names.containing if is_late else names.containing_early)(fragment)
         if inner_name(export) == wanted and _kind(export) == _kind(symbol)
     )
     return list(dict.fromkeys(found))[:_MAX_NAMESAKES]

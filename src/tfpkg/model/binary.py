@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
 from tfpkg.model.build_path import PathScan
+from tfpkg.model.exports import Exports
 from tfpkg.model.gpu import Fatbin
 from tfpkg.model.layout import ContextLayout
 
@@ -47,11 +49,8 @@ class Dynamic:
     runpath: tuple[str, ...] | None = None
     imports: tuple[Imports, ...] = ()
     """The undefined symbols, except weak ones, which may stay undefined."""
-    exports: dict[str, str] = field(default_factory=dict)
-    """For each version ("" for none), its names joined by NUL. "@" marks a non-default version.
-
-    TensorFlow exports 140,000 names, and one string of them is far cheaper to store and send.
-    """
+    exports: dict[str, Exports] = field(default_factory=dict)
+    """For each version ("" for none), its names. "@" marks a non-default version."""
     version_needs: tuple[VersionNeed, ...] = ()
     version_definitions: tuple[str, ...] = ()
 
@@ -64,33 +63,24 @@ class Dynamic:
     def imported(self) -> frozenset[str]:
         return frozenset(name for group in self.imports for name in group.names)
 
-    @cached_property
-    def exported(self) -> dict[str, frozenset[str]]:
-        return {version: frozenset(names.split("\0")) for version, names in self.exports.items()}
-
-    def exports_matching(self, version: str) -> list[frozenset[str]]:
+    def exports_matching(self, version: str) -> list[Exports]:
         """The exports that satisfy a reference to this version, where "" is no version."""
-        exported = self.exported
+        exports = self.exports
         if version:
-            return [exported[key] for key in (version, f"@{version}", "") if key in exported]
+            return [exports[key] for key in (version, f"@{version}", "") if key in exports]
         # With no version asked for, glibc takes the default one, or else the library's very first.
         oldest = f"@{self.version_definitions[0]}" if self.version_definitions else ""
-        return [names for key, names in exported.items() if key == oldest or key[:1] != "@"]
+        return [names for key, names in exports.items() if key == oldest or key[:1] != "@"]
 
     def defines(self, symbol: str) -> bool:
-        """Whether the symbol is exported. For a few look-ups, this is cheaper than `exported`."""
-        return symbol in self.exports_containing(symbol)
+        return any(symbol in names for names in self.exports.values())
+
+    def exports_starting(self, start: str) -> Iterator[str]:
+        return (name for names in self.exports.values() for name in names.starting(start))
 
     def exports_containing(self, fragment: str) -> list[str]:
-        found = []
-        for names in self.exports.values():
-            at = names.find(fragment)
-            while at >= 0:
-                end = names.find("\0", at)
-                end = len(names) if end < 0 else end
-                found.append(names[names.rfind("\0", 0, at) + 1 : end])
-                at = names.find(fragment, end + 1)
-        return found
+        """This reads all the names, so `exports_starting` is better where it will do."""
+        return [name for names in self.exports.values() for name in names.containing(fragment)]
 
 
 @dataclass(frozen=True, kw_only=True)

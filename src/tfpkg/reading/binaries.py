@@ -36,7 +36,8 @@ class Analysis:
         if self.binary is None:
             return 0
         imports = (name for group in self.binary.dynamic.imports for name in group.names)
-        return sum(map(len, (*self.binary.dynamic.exports.values(), *imports)))
+        exports = (each.names for each in self.binary.dynamic.exports.values())
+        return sum(map(len, exports)) + sum(map(len, imports))
 
 
 def analyse(descriptor: int, request: ScanRequest, omitted: range) -> Analysis:

@@ -59,7 +59,7 @@ def test_symbols_agree_with_readelf(tmp_path, compiler, flag):
     imports = {(name, group.version) for group in dynamic.imports for name in group.names}
     relocations = readelf(path, "--relocs")
     assert imports == {r[2:] for r in rows if r[:2] == ("GLOBAL", "UND") and r[2] in relocations}
-    exports = {name for names in dynamic.exported.values() for name in names}
+    exports = {name for names in dynamic.exports.values() for name in names}
     assert exports == {row[2] for row in rows if row[1] != "UND"}
     assert list(dynamic.needed) == re.findall(r"NEEDED.*\[(.*)\]", readelf(path, "-d"))
 

@@ -72,7 +72,7 @@ class Surface:
 
     def _names(self) -> Iterator[str]:
         dynamics = [library.dynamic for library in self.libraries.values()]
-        yield from (names for dynamic in dynamics for names in dynamic.exports.values())
+        yield from (names.text() for dynamic in dynamics for names in dynamic.exports.values())
         yield from ("\0".join(group.names) for dynamic in dynamics for group in dynamic.imports)
 
     def _protobuf(self) -> str | None:

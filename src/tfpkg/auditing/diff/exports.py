@@ -52,7 +52,7 @@ def removed_exports(
 
 def exported_names(libraries: Mapping[str, Binary]) -> set[str]:
     dynamics = (library.dynamic for library in libraries.values())
-    return set().union(*(names for dynamic in dynamics for names in dynamic.exported.values()))
+    return set().union(*(names for dynamic in dynamics for names in dynamic.exports.values()))
 
 
 class _Successions:
@@ -88,16 +88,16 @@ def with_needs(names: Iterable[str], libraries: Mapping[str, Binary]) -> dict[st
 
 
 def _unmet(old: Dynamic, scope: list[Dynamic]) -> Iterator[str]:
-    for key, names in old.exported.items():
+    for key, names in old.exports.items():
         version = key.removeprefix("@")
         # The loader refuses a library that has versions, but not the one that was linked against.
         usable = (
             d for d in scope if not version or version in (d.version_definitions or [version])
         )
         offered = (each for dynamic in usable for each in dynamic.exports_matching(version))
-        yield from names.difference(*offered, old.version_definitions)
+        yield from set(names).difference(*offered, old.version_definitions)
 
 
 def _versions_of(symbol: str, libraries: Iterable[Binary]) -> set[str]:
-    exported = (library.dynamic.exported for library in libraries)
+    exported = (library.dynamic.exports for library in libraries)
     return {key for by_version in exported for key, names in by_version.items() if symbol in names}

@@ -124,7 +124,9 @@ class TensorFlow:
         return sorted(filter(_REGISTERS_OPS.search, wanted))
 
     def entry_points(self, binary: Binary) -> tuple[str, ...]:
-        exports = binary.dynamic.exports_containing("_Init")
+        exports = (
+            name for start in ("TF", "SE_") for name in binary.dynamic.exports_starting(start)
+        )
         return tuple(sorted(filter(_PLUGIN_ENTRIES.fullmatch, exports)))
 
     def nearest_export(self, symbol: str, namesakes: Sequence[str]) -> NearMiss | None:

@@ -100,8 +100,7 @@ def read_outline(path: Path) -> Outline:
                 (g.library, g.version, frozenset(g.names)) for g in dynamic.imports
             ),
             exported_symbols={
-                version: sum(map(hash, names.split("\0")))
-                for version, names in dynamic.exports.items()
+                version: sum(map(hash, names)) for version, names in dynamic.exports.items()
             },
             symbol_versions=frozenset((*dynamic.version_needs, *dynamic.version_definitions)),
             entry_point=elf.entry,

@@ -12,6 +12,7 @@ from itertools import repeat
 from tfpkg.core.errors import DamagedBinaryError
 from tfpkg.core.text import decode
 from tfpkg.model.binary import Dynamic, Imports, VersionNeed
+from tfpkg.model.exports import HEAD, Exports
 from tfpkg.platforms.linux.elf import tables as dt
 from tfpkg.platforms.linux.elf.file import (
     MAX_TABLE_BYTES,
@@ -73,11 +74,11 @@ def split_search_path(values: list[str]) -> tuple[str, ...] | None:
 
 def _symbols(
     tables: Tables, needs: dict[int, VersionNeed], definitions: dict[int, str]
-) -> tuple[tuple[Imports, ...], dict[str, str]]:
+) -> tuple[tuple[Imports, ...], dict[str, Exports]]:
     strings, budget = tables.strings, MAX_TABLE_BYTES
     copied = tables.copied
     undefined: dict[tuple[int, bool], list[tuple[int, bytes]]] = defaultdict(list)
-    defined: dict[int, bytearray] = defaultdict(bytearray)
+    defined: dict[int, dict[bytes, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
     versions: Iterable[int] = memoryview(tables.symbol_versions).cast("H") or repeat(1)
     records = zip(dt.SYMBOL.iter_unpack(tables.symbols), versions, strict=False)
     for index, ((at, info, other, section, _, _), version) in enumerate(records):
@@ -95,17 +96,19 @@ def _symbols(
             place = tables.relocated[index]
             undefined[version & ~_NON_DEFAULT, bool(section)].append((place, strings[at:end]))
         if section and other & 3 not in _HIDDEN_VISIBILITIES:
-            defined[version] += strings[at : end + 1]
+            name = strings[at : end + 1]
+            defined[version][name[:HEAD]] += name
 
     imports = []
     for (version, is_copied), names in sorted(undefined.items()):
         need = needs.get(version, VersionNeed("", "", False))
         in_order = tuple(decode(name) for _, name in sorted(names))
         imports.append(Imports(need.version, need.library, in_order, is_copied))
-    exports: dict[str, str] = {}
-    for version in list(defined):
-        name = definitions.get(version & ~_NON_DEFAULT, "")
-        key = f"@{name}" if name and version & _NON_DEFAULT else name
-        joined = str(memoryview(defined.pop(version))[:-1], "utf-8", "surrogateescape")
-        exports[key] = f"{exports[key]}\0{joined}" if key in exports else joined
-    return tuple(imports), exports
+    by_key: dict[str, dict[bytes, bytearray]] = {}
+    for version, groups in defined.items():
+        label = definitions.get(version & ~_NON_DEFAULT, "")
+        key = f"@{label}" if label and version & _NON_DEFAULT else label
+        if (merged := by_key.setdefault(key, groups)) is not groups:
+            for head, group in groups.items():
+                merged[head] += group
+    return tuple(imports), {key: Exports.of_groups(groups) for key, groups in by_key.items()}

@@ -93,7 +93,7 @@ def _unbound(group: Imports, library: Loaded, scope: Sequence[Loaded]) -> list[s
             return []
         if member.binary:
             for names in member.binary.dynamic.exports_matching(group.version):
-                wanted = wanted - names
+                wanted -= names.among(wanted)
     for member in () if group.version else scope:
         if member.binary is None:
             wanted -= system_definitions(member.name, wanted)

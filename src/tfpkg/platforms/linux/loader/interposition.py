@@ -32,7 +32,7 @@ def taken_over(location: str, machine: str, scope: Sequence[Loaded]) -> Takeover
     for version, names in lookups.items():
         for member in scope:
             offered = member.binary.dynamic.exports_matching(version) if member.binary else ()
-            for both in (names & exports for exports in offered):
+            for both in (exports.among(names) for exports in offered):
                 names -= both
                 if harmful := {name for name in both if not _is_interchangeable(name)}:
                     taken.setdefault(member.location, set()).update(harmful)

@@ -28,11 +28,11 @@ class MappedLibrary:
     def definer(self, symbol: str) -> Loaded | None:
         """The library that this one's reference to a symbol binds to."""
         dynamic = self.binary.dynamic
-        defined = (version for version, names in dynamic.exported.items() if symbol in names)
+        defined = (version for version, names in dynamic.exports.items() if symbol in names)
         imported = (group.version for group in dynamic.imports if symbol in group.names)
         version = next(chain(defined, imported), "")
         for library in self.scope:
-            exported = library.binary.dynamic.exported if library.binary else {}
+            exported = library.binary.dynamic.exports if library.binary else {}
             for offered, names in exported.items():
                 if symbol in names and (not version or offered.lstrip("@") in (version, "")):
                     return library

@@ -1,0 +1,144 @@
+"""The names that a binary exports, in a form that is searched without being parsed.
+
+TensorFlow exports 400,000 names in 90 MB, and an op asks for a few hundred of them. So names that
+start alike lie together, and a look-up reads only that group, straight from the cache's file.
+"""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import stringzilla
+
+from tfpkg.core.cache_entry import Blob
+from tfpkg.core.text import decode, encode
+
+HEAD = 32
+"""How many bytes a group's names share. Sorting whole names would cost five times as much."""
+EARLY = 26
+_FEW = 2000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exports:
+    count: int
+    heads: Blob
+    """The sorted starts of the groups, each padded with NULs to HEAD bytes and one more."""
+    offsets: Blob
+    """Where the NUL before each group lies in `names`, and then the last NUL, as 32-bit numbers."""
+    names: Blob
+    """Every name, between NULs."""
+
+    @classmethod
+    def of(cls, names: Iterable[bytes]) -> Exports:
+        groups: dict[bytes, bytearray] = defaultdict(bytearray)
+        for name in names:
+            name += b"\0"
+            groups[name[:HEAD]] += name
+        return cls.of_groups(groups)
+
+    @classmethod
+    def of_groups(cls, groups: dict[bytes, bytearray]) -> Exports:
+        """Takes the names, each with its NUL, by their first HEAD bytes. It empties `groups`."""
+        heads = sorted(groups)
+        offsets = array("I", accumulate((len(groups[head]) for head in heads), initial=0))
+        names = bytearray(1)
+        for head in heads:
+            names += groups.pop(head)
+        padded = b"".join([head.ljust(HEAD + 1, b"\0") for head in heads])
+        return cls(stringzilla.count(names, b"\0") - 1, padded, offsets.tobytes(), names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        blobs = self.heads, self.offsets, self.names
+        return Exports, (self.count, *(bytes(b) if isinstance(b, memoryview) else b for b in blobs))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Exports) and self.names == other.names
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.text().split("\0") if self.count else ())
+
+    def __contains__(self, name: str) -> bool:
+        if self.count <= _FEW:
+            return name in self._all
+        spelled = encode(name)
+        group = self._first_from(spelled[:HEAD])
+        return bool(stringzilla.contains(self._groups(group, group + 1), b"\0%b\0" % spelled))
+
+    def text(self) -> str:
+        """All the names, joined by NUL."""
+        return str(memoryview(self.names)[1:-1], "utf-8", "surrogateescape")
+
+    def among(self, names: Set[str]) -> Set[str]:
+        """Those of the names that are exported."""
+        if self.count <= _FEW:
+            return self._all & names
+        asked, found = self._answers
+        new = names - asked
+        found.update(filter(self.__contains__, new))
+        asked.update(new)
+        return found & names
+
+    def starting(self, start: str) -> Iterator[str]:
+        spelled = encode(start)
+        head = spelled[:HEAD]
+        first, end = self._first_from(head), self._first_from(head.ljust(HEAD + 1, b"\xff"))
+        return _names_with(b"\0" + spelled, self._groups(first, end))
+
+    def containing(self, fragment: str) -> Iterator[str]:
+        """This reads every name, which `starting` and `containing_early` don't."""
+        return _names_with(encode(fragment), memoryview(self.names))
+
+    def containing_early(self, fragment: str) -> Iterator[str]:
+        """At least the names in which the fragment starts by byte EARLY. It reads few others."""
+        spelled = encode(fragment)
+        clue = spelled[: HEAD - EARLY]
+        at = stringzilla.find(self.heads, clue)
+        while at >= 0:
+            after = at // (HEAD + 1) + 1
+            yield from _names_with(spelled, self._groups(after - 1, after))
+            at = stringzilla.find(self.heads, clue, after * (HEAD + 1))
+
+    def _first_from(self, start: bytes) -> int:
+        return bisect_left(self._heads, start)
+
+    def _groups(self, first: int, end: int) -> memoryview:
+        offsets = self._offsets
+        return memoryview(self.names)[offsets[first] : offsets[min(end, len(offsets) - 1)] + 1]
+
+    @cached_property
+    def _heads(self) -> list[bytes]:
+        heads = bytes(self.heads)
+        return [heads[at : at + HEAD] for at in range(0, len(heads), HEAD + 1)]
+
+    @cached_property
+    def _offsets(self) -> memoryview:
+        return memoryview(self.offsets).cast("I")
+
+    @cached_property
+    def _all(self) -> frozenset[str]:
+        return frozenset(self)
+
+    @cached_property
+    def _answers(self) -> tuple[set[str], set[str]]:
+        """The names that were asked for, and those of them that are there."""
+        return set(), set()
+
+
+def _names_with(fragment: bytes, names: memoryview) -> Iterator[str]:
+    at = stringzilla.find(names, fragment)
+    while 0 <= at < len(names) - 1:
+        start = stringzilla.rfind(names, b"\0", 0, at + 1) + 1
+        end = stringzilla.find(names, b"\0", at + 1)
+        yield decode(bytes(names[start:end]))
+        at = stringzilla.find(names, fragment, end)
