@@ -195,7 +195,7 @@ def drafted(
         )
         steps = _plan(context)
         edits = [step for step in steps if isinstance(step, Edit)]
-        staged = stage(edits, originals, audit.platform, edited, progress)
+        staged = stage(edits, originals, audit.registry.platforms, edited, progress)
         revised = {}
         if not audit.conditions.building:  # A builder writes the records afterwards.
             revised = stage_records(staged.revisions, originals, records)
@@ -217,9 +217,10 @@ def drafted(
 def _plan(context: RepairContext) -> list[Edit | Unrepaired]:
     steps: list[Edit | Unrepaired] = []
     for check in sorted(context.audit.registry.checks, key=lambda check: not check.repairs_first):
-        if check.plan:
+        for audit in check.scopes(context.audit):
             unrepaired = tuple(step for step in steps if isinstance(step, Unrepaired))
-            steps += check.plan(replace(context, unrepaired=unrepaired))
+            if check.plan:
+                steps += check.plan(replace(context, audit=audit, unrepaired=unrepaired))
     return steps
 
 

@@ -48,7 +48,7 @@ class _EditRefusedError(Exception):
 def stage(
     edits: Sequence[Edit],
     originals: Originals,
-    platform: Platform,
+    platforms: Sequence[Platform],
     folder: Path,
     progress: Progress,
 ) -> Staged:
@@ -62,10 +62,12 @@ def stage(
     try:
         results: list[Callable[[], Staged]] = []
         for number, path in enumerate(sorted(by_path)):
+            binary = originals.package.binaries.get(path)
+            platform = next((p for p in platforms if binary and p.name == binary.platform), None)
             work = partial(
                 _stage_file, path, by_path[path], originals, platform, folder / str(number)
             )
-            if path in originals.package.binaries:
+            if binary:
                 originals(path)  # Unpacking is slow too.
             is_large = path in files and files[path].size > _LARGE_FILE
             results.append(work if is_large else pool.submit(work).result)
@@ -78,7 +80,7 @@ def stage(
 
 
 def _stage_file(
-    path: str, edits: list[Edit], originals: Originals, platform: Platform, copy: Path
+    path: str, edits: list[Edit], originals: Originals, platform: Platform | None, copy: Path
 ) -> Staged:
     staged = Staged()
     if reason := _obstacle(path, originals):
@@ -111,18 +113,18 @@ def _obstacle(path: str, originals: Originals) -> str | None:
     return originals.obstacle(path)
 
 
-def _apply(edits: list[Edit], originals: Originals, platform: Platform, copy: Path) -> None:
+def _apply(edits: list[Edit], originals: Originals, platform: Platform | None, copy: Path) -> None:
     path, package = edits[0].path, originals.package
     if originals.is_file(path):
         shutil.copyfile(originals(path), copy)
-    outline = platform.outline(copy) if path in package.binaries and copy.exists() else None
+    outline = platform.outline(copy) if platform and copy.exists() else None
     for index, edit in enumerate(edits):
         try:
             _check_placeholder(edit, edits[:index], package)
             if copy.is_symlink():
                 raise RefusedEditError("another edit has made it a link")
             edit.apply(copy)
-            if outline:
+            if platform and outline:
                 outline = platform.check_edited(
                     copy, edit.intends(outline) if edit.intends else outline
                 )

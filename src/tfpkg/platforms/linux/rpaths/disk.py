@@ -28,7 +28,7 @@ from tfpkg.platforms.linux.elf.file import ET_DYN, MAGIC, ElfFile
 from tfpkg.platforms.linux.loader.hosts import Host, spellings, this_host
 from tfpkg.platforms.linux.loader.process import Process
 from tfpkg.platforms.linux.loader.search import expand, folders_to_try, system_candidates
-from tfpkg.platforms.linux.rpaths.folders import opens_libraries
+from tfpkg.platforms.rpaths.folders import opens_libraries
 
 NewEntries = Mapping[str, tuple[str, ...]]
 """By a binary's path in the target, its new search path."""

@@ -17,7 +17,7 @@ from tfpkg.model.build_path import BuildPath, Root, Use
 
 _IN_SITE_PACKAGES = re.compile(r".*/(?:site|dist)-packages(/.*|)", re.DOTALL)
 _CUDA_LIBRARIES = re.compile(r"/(?:usr/local|opt)/cuda[^/]*/(?:lib|lib64|targets/[^/]+/lib)")
-_SYSTEM_FOLDER = re.compile(r"/(?:usr|opt|lib|lib64)/")
+_SYSTEM_FOLDER = re.compile(r"/(?:usr|opt|lib|lib64|Library)/")
 _BUILDERS_FOLDER = re.compile(
     r"^/opt/(?:hostedtoolcache|python|_internal|rh|conda)/|/(?:build|builds|src|work|workspace)/"
 )
@@ -47,7 +47,8 @@ def entry_for(folder: str, linked: LinkedBinary) -> str | None:
     relative = posixpath.relpath(folder, posixpath.dirname(linked.link.location))
     if any(character in relative for character in ":$\0"):
         return None
-    return "$ORIGIN" if relative == "." else f"$ORIGIN/{relative}"
+    origin = linked.runtime.platform.origin
+    return origin if relative == "." else f"{origin}/{relative}"
 
 
 class Folders:
@@ -69,13 +70,18 @@ class Folders:
         return self._in_prefix(entry, linked) or self._with_same_tail(entry, linked)
 
     def holding(self, name: str, linked: LinkedBinary) -> list[str]:
-        """The best folder to find a needed library in, or several if different files tie."""
+        """The best folder to find a needed library in, or several if different files tie.
+
+        The name may have folders of its own, as in @rpath/Foo.framework/Foo after its first slash.
+        """
         origin = posixpath.dirname(linked.link.location)
         ranked: dict[tuple[bool, int], dict[str, str]] = defaultdict(dict)
-        for folder in sorted({origin, f"{self._prefix.root}/lib", *self._folders_by_name[name]}):
+        inner, file_name = posixpath.split(name)
+        known = (f.removesuffix(f"/{inner}") for f in self._folders_by_name[file_name])
+        for folder in sorted({origin, f"{self._prefix.root}/lib", *known}):
             location = f"{folder}/{name}"
             binary = self._prefix.binary(location)
-            if binary is None or binary.is_executable or binary.machine != linked.binary.machine:
+            if binary is None or binary.is_executable or not _can_serve(binary, linked.binary):
                 continue
             is_own = self._prefix.owner(location) is self._package
             # CUDA's stubs are for linking only, and fail on every call.
@@ -85,7 +91,7 @@ class Folders:
         return list(ranked[min(ranked)].values()) if ranked else []
 
     def other_names(self, linked: LinkedBinary) -> list[str]:
-        """The links to a library. Found through one, it has that link's folder as its $ORIGIN."""
+        """The links to a library. Found through one, it has that link's folder as its origin."""
         return self._links_by_target[self._prefix.resolve(linked.link.location)]
 
     def _mapped(self, entry: str) -> str:
@@ -152,7 +158,7 @@ class Folders:
         for package in self._prefix.packages:
             installed = (path for member in package.distributions for path in member.files)
             for path in (*package.files, *installed):
-                if ".so" in path or path in package.binaries:
+                if ".so" in path or path.endswith(".dylib") or path in package.binaries:
                     folder, name = posixpath.split(self._prefix.place(package, path))
                     folders[name].add(folder)
         return folders
@@ -166,6 +172,14 @@ class Folders:
                     location = self._prefix.place(package, path)
                     links[self._prefix.resolve(location)].append(location)
         return links
+
+
+def _can_serve(library: Binary, user: Binary) -> bool:
+    return library.platform == user.platform and not _machines(library).isdisjoint(_machines(user))
+
+
+def _machines(binary: Binary) -> set[str]:
+    return {binary.machine}
 
 
 def _distance(folder: str, origin: str) -> int:

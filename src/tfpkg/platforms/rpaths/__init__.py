@@ -1,0 +1,1 @@
+"""The rules on RPATHs, and their repair, as far as they are the same for every loader."""
