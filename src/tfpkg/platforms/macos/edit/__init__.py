@@ -1,0 +1,1 @@
+"""Changes to the load commands of Mach-O files, and the checks that follow them."""

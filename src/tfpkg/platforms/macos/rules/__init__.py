@@ -1,0 +1,1 @@
+"""The rules that hold only on macOS, and its part in those on RPATHs."""
