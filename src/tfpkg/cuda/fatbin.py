@@ -7,8 +7,10 @@ import struct
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from tfpkg.core.errors import DamagedBinaryError
 from tfpkg.model.gpu import Fatbin, Image, ImageKind, Origin
@@ -32,8 +34,8 @@ _MAX_EMPTY_IMAGE = 4 << 10
 MAX_OPENED_IMAGE = 32 << 10
 """The same limit for a container without PTX. Those are few, and include the device linker's."""
 
-
-_KINDS = {1: ImageKind.PTX, 2: ImageKind.CUBIN, 8: ImageKind.LTO}
+_PTX, _CUBIN, _LTO = 1, 2, 8
+_KINDS = {_PTX: ImageKind.PTX, _CUBIN: ImageKind.CUBIN, _LTO: ImageKind.LTO}
 
 
 def read_fatbins(elf: ElfFile, *, in_full: bool = True) -> tuple[Fatbin, ...]:
@@ -68,9 +70,24 @@ def _is_ptx_only(fatbin: Fatbin) -> bool:
     return all(image.kind is ImageKind.PTX for image in fatbin.images)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    image: Image
+_Target = tuple[int, int, int, int, int]
+"""What an entry's header says of its image: kind, architecture, suffix flags and PTX version."""
+
+
+@lru_cache(1024)
+def _fatbin(origin: Origin, targets: frozenset[_Target], has_code: bool) -> Fatbin:
+    """cuFFT's 24,000 fatbins are of a few dozen kinds, so each kind is made once."""
+    images = set()
+    for kind, architecture, flags, major, minor in targets:
+        suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
+        isa = f"{major}.{minor}" if kind == _PTX else ""
+        images.add(Image(_KINDS[kind], architecture, suffix, isa))
+    return Fatbin(origin, tuple(sorted(images)), has_code)
+
+
+class _Entry(NamedTuple):
+    kind: int
+    target: _Target
     offset: int
     stored_size: int
     size: int
@@ -156,9 +173,8 @@ class _Reader:
         if end > limit:
             raise DamagedBinaryError(f"the fatbin at byte {at:,} runs past its section")
         entries = list(self._entries(at + CONTAINER.size, end))
-        images = tuple(sorted({entry.image for entry in entries}))
-        has_code = self._has_code(entries)
-        return Fatbin(origin, images, has_code), end
+        targets = frozenset([entry.target for entry in entries])
+        return _fatbin(origin, targets, self._has_code(entries)), end
 
     def _entries(self, at: int, end: int) -> Iterator[_Entry]:
         while at < end:
@@ -168,25 +184,24 @@ class _Reader:
             if header < ENTRY.size or at + header + payload > end or packed > payload:
                 raise DamagedBinaryError(f"the fatbin entry at byte {at:,} has impossible sizes")
             if kind in _KINDS:
-                suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
-                isa = f"{major}.{minor}" if _KINDS[kind] is ImageKind.PTX else ""
-                image = Image(_KINDS[kind], architecture, suffix, isa)
-                yield _Entry(image, at + header, packed or payload, unpacked or payload, flags)
+                target = (kind, architecture, flags & (_SPECIFIC | _FAMILY), major, minor)
+                stored_size, size = packed or payload, unpacked or payload
+                yield _Entry(kind, target, at + header, stored_size, size, flags)
             at += header + payload
 
     def _has_code(self, entries: list[_Entry]) -> bool:
         """True unless the largest image is shown to define no function."""
-        has_ptx = any(entry.image.kind is ImageKind.PTX for entry in entries)
+        has_ptx = any(entry.kind == _PTX for entry in entries)
         limit = _MAX_EMPTY_IMAGE if has_ptx else MAX_OPENED_IMAGE
         entry = max(entries, key=lambda each: each.size, default=None)
         if entry is None or max(entry.size, entry.stored_size) > limit:
             return True
         data = self._elf.read(entry.offset, entry.stored_size)
-        if entry.flags & _LZ4 and entry.image.kind is ImageKind.PTX and b".entry" in data:
+        if entry.flags & _LZ4 and (b".text." if entry.kind == _CUBIN else b".entry") in data:
             return True  # LZ4 stores a word's first use verbatim, so most need no unpacking.
         if entry.flags & (_LZ4 | _ZSTD):
             data = (lz4_block if entry.flags & _LZ4 else zstd_frame)(data, entry.size)
-        if entry.image.kind is ImageKind.CUBIN:
+        if entry.kind == _CUBIN:
             return b".shstrtab" not in data or b".text." in data
         return b".target" not in data or b".entry" in data or b".func" in data
 

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tfpkg.build_paths.scan.runs import TextRun, is_array, string_at
 from tfpkg.build_paths.scan.spelling import find_paths, looks_inert
@@ -80,11 +81,38 @@ class Embedded:
         return [each for each in found if is_opened or not looks_inert(self.text, each)]
 
 
+@dataclass(frozen=True, eq=False)
+class _Texts:
+    """The text that a function handles. It is sorted out once, as there may be many strings."""
+
+    trace: Trace
+
+    @cached_property
+    def _uncopied(self) -> list[tuple[int | None, bytes]]:
+        """The address and text of each piece that is in no finished copy."""
+        finished = (copy for copy in self.trace.copies if copy.terminator)
+        copied = {at for copy in finished for each in copy.places for at in each}
+        pieces = ((data.places[0], data.value.rstrip(b"\0")) for data in self.trace.texts)
+        return [(at, piece) for at, piece in pieces if len(piece) > 1 and at not in copied]
+
+    def echoes(self, text: bytes, places: Places) -> Iterator[bytes]:
+        """The parts of `text` that the function also holds elsewhere, for no known reason."""
+        pieces = [(at, piece) for at, piece in self._uncopied if piece in text]
+        own = frozenset().union(*places) if pieces else frozenset()
+        for at, piece in pieces:
+            if at not in own and (len(piece) >= _SHORTEST_ECHO or text.endswith(piece)):
+                yield piece
+
+
 @dataclass(frozen=True)
 class _User:
     site: int
     use: PointerUse
-    trace: Trace
+    texts: _Texts
+
+    @property
+    def trace(self) -> Trace:
+        return self.texts.trace
 
 
 def embedded_strings(
@@ -97,19 +125,20 @@ def embedded_strings(
 ) -> list[Embedded]:
     """Every string that is copied in the traces, or that they point at within `spans`."""
     users: dict[int, list[_User]] = defaultdict(list)
+    texts = {id(trace): _Texts(trace) for trace in traces}
     for trace in traces:
         for use in trace.uses:
             # A pointer that walks up from a string's start, or down from its end, is that string's.
             owner = min(use.pointer.address, use.pointer.origin.target)
             for address in {_start(elf, at, trace) for at in (owner, use.pointer.origin.target)}:
                 if address in spans:
-                    users[address].append(_User(trace.decoded.start, use, trace))
+                    users[address].append(_User(trace.decoded.start, use, texts[id(trace)]))
     runs = [TextRun(address, string_at(elf, address)) for address in sorted(users)]
     literals = [_literal(elf, run, users[run.address], name_of) for run in runs if run.text]
     if is_rust:
         literals = [_cut_to_length(string, users) for string in literals]
-    copying = (trace for trace in traces if trace.copies)
-    copies = [string for trace in copying for string in _copies(trace, runs, users)]
+    copying = (each for each in texts.values() if each.trace.copies)
+    copies = [string for each in copying for string in _copies(each, runs, users)]
     compared = {
         data.value.rstrip(b"\0")
         for trace in traces
@@ -141,7 +170,7 @@ def _literal(
     unclear = [user for user in users if _is_worked_on(run, user)]
     is_plain = not unclear and not is_array(elf, run)
     places = _InARow(range(run.address, run.address + len(run.text)))
-    traces = {id(user.trace): user.trace for user in users}.values()
+    echoes = (e for texts in {user.texts for user in users} for e in texts.echoes(run.text, places))
     return Embedded(
         text=run.text,
         places=places,
@@ -149,9 +178,7 @@ def _literal(
         site=min(user.site for user in sized or unclear or users),
         references=frozenset(user.use.pointer.origin for user in users),
         purpose=_purpose(users, name_of),
-        echoed=_indices(
-            run.text, (e for trace in traces for e in _echoes(run.text, places, trace))
-        ),
+        echoed=_indices(run.text, echoes),
     )
 
 
@@ -224,7 +251,10 @@ def _is_worked_on(run: TextRun, user: _User) -> bool:
     return any(run.address < address <= run.address + len(run.text) for address in others)
 
 
-def _copies(trace: Trace, runs: list[TextRun], users: dict[int, list[_User]]) -> Iterator[Embedded]:
+def _copies(
+    texts: _Texts, runs: list[TextRun], users: dict[int, list[_User]]
+) -> Iterator[Embedded]:
+    trace = texts.trace
     # A jump table has no NUL either, so it seems to run on into the literal after it.
     literals = (run for run in runs if b"\xff\xff" not in run.text)
     pointed_at = [r.span for r in literals if any(user.trace is trace for user in users[r.address])]
@@ -241,7 +271,7 @@ def _copies(trace: Trace, runs: list[TextRun], users: dict[int, list[_User]]) ->
             use=Use.POINTER if _is_whole_literal(copy) else Use.PIECES,
             site=trace.decoded.start,
             is_whole=bool(copy.terminator) or has_length,
-            echoed=_indices(copy.text, _echoes(copy.text, copy.places, trace)),
+            echoed=_indices(copy.text, texts.echoes(copy.text, copy.places)),
         )
 
 
@@ -254,20 +284,6 @@ def _is_whole_literal(copy: Copy) -> bool:
     start = next(iter(copy.places[0]))
     everything = (*copy.places, copy.terminator)
     return start is not None and all(places == {start + i} for i, places in enumerate(everything))
-
-
-def _echoes(text: bytes, places: Places, trace: Trace) -> Iterator[bytes]:
-    pieces = [(data, data.value.rstrip(b"\0")) for data in trace.texts]
-    pieces = [(data, piece) for data, piece in pieces if len(piece) > 1 and piece in text]
-    if not pieces:
-        return
-    explained = frozenset().union(*places)
-    explained |= {at for c in trace.copies if c.terminator for each in c.places for at in each}
-    for data, piece in pieces:
-        if data.places[0] not in explained and (
-            len(piece) >= _SHORTEST_ECHO or text.endswith(piece)
-        ):
-            yield piece
 
 
 def _indices(text: bytes, pieces: Iterable[bytes]) -> frozenset[int]:
