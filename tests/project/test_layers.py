@@ -9,7 +9,7 @@ import tfpkg
 SOURCE = Path(tfpkg.__file__).parent
 LAYERS = [
     *("_version", "core", "model", "containers", "ecosystems", "interfaces", "cxx"),
-    *("platforms.preloads", "platforms.unprovided"),
+    *("platforms.preloads", "platforms.rpaths.lief_process", "platforms.unprovided"),
     *("platforms.linux.elf", "platforms.linux.edit", "platforms.linux.loader"),
     *("platforms.linux.manylinux", "shell", "cuda", "xla", "build_paths", "platforms"),
     *("frameworks", "reading", "sources", "auditing", "probe", "repair", "registry", "settings"),
@@ -92,7 +92,7 @@ def test_no_two_classes_share_a_name():
 
 def test_libraries_stay_in_their_homes():
     homes = {
-        "lief": ["platforms.linux.edit.lief_script"],
+        "lief": ["platforms.rpaths.lief_script"],
         "capstone": ["build_paths.x86_64"],
         "click": ["cli"],
         "rich": ["cli"],
