@@ -37,7 +37,8 @@ _ABSEIL_RELEASE = re.compile(r"4absl(?:12(lts_\d{8})|14(lts_\d{4}_\d\d_\d\d))?")
 
 def readable(symbol: str) -> str:
     """The demangled name, with the standard library's longest spellings cut short."""
-    name = _STRING.sub(r"std::\1string", demangle(symbol))
+    # libc++ keeps all its names in an inline namespace.
+    name = _STRING.sub(r"std::\1string", demangle(symbol).replace("std::__1::", "std::"))
     return _STANDARD_VIEW.sub("std::string_view", name).replace(" >", ">")
 
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from tfpkg.model.signature import Signature
+
 # An import's ordinal says where dyld looks for it. One above zero counts through `Slice.dylibs`.
 OWN_IMAGE, MAIN_EXECUTABLE, FLAT_LOOKUP, WEAK_LOOKUP = 0, -1, -2, -3
 
@@ -21,16 +23,6 @@ class Dylib:
     is_reexported: bool = False
 
 
-@dataclass(frozen=True)
-class Binds:
-    """A run of imports that dyld looks for in one place."""
-
-    ordinal: int
-    names: tuple[str, ...]
-    is_lazy: bool = False
-    """Whether they are bound at their first call, unless the file is opened with RTLD_NOW."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Slice:
     """The part of a file that is for one processor. A thin file is a single slice."""
@@ -43,10 +35,13 @@ class Slice:
     minos: tuple[int, ...] = ()
     """The oldest macOS that it was built for, as three numbers. Empty if it doesn't say."""
     sdk: tuple[int, ...] = ()
+    signature: Signature | None = None
+    """None if it isn't signed, or was read only to be linked to."""
     is_two_level: bool = True
+    """False after -flat_namespace, which makes every import a flat look-up."""
     has_weak_definitions: bool = False
-    binds: tuple[Binds, ...] = ()
-    """In the order that dyld binds them. Weak imports, which may stay undefined, are left out."""
+    ordinals: tuple[int, ...] = ()
+    """Where dyld looks for each group of the slice's `Dynamic.imports`."""
     reexports: dict[str, tuple[int, str]] = field(default_factory=dict)
     """For each export that another library defines, that library's ordinal and its name there."""
 

@@ -13,10 +13,6 @@ from tfpkg.model.members import HEAD_SIZE
 from tfpkg.platforms.base import Platform
 from tfpkg.reading.base import ScanRequest
 
-_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xfe\xed\xfa\xcf", b"\xfe\xed\xfa\xce")
-_MACH_O_UNIVERSAL = b"\xca\xfe\xba\xbe"
-_FIRST_JAVA_VERSION = 45
-
 
 @dataclass(frozen=True)
 class Analysis:
@@ -35,8 +31,9 @@ class Analysis:
         """The total length of the imported and exported names, which are kept in memory."""
         if self.binary is None:
             return 0
-        imports = (name for group in self.binary.dynamic.imports for name in group.names)
-        exports = (each.names for each in self.binary.dynamic.exports.values())
+        slices = (self.binary.dynamic, *self.binary.other_slices.values())
+        imports = (name for each in slices for group in each.imports for name in group.names)
+        exports = (version.names for each in slices for version in each.exports.values())
         return sum(map(len, exports)) + sum(map(len, imports))
 
 
@@ -59,10 +56,6 @@ def looks_binary(head: bytes, platforms: Iterable[Platform]) -> bool:
 
 
 def _other_format(head: bytes) -> str | None:
-    if head.startswith(_MACH_O):
-        return "Mach-O"
-    if head.startswith(_MACH_O_UNIVERSAL):  # Java's class files start the same way.
-        return "Mach-O" if 0 < int.from_bytes(head[4:8]) < _FIRST_JAVA_VERSION else None
     if head.startswith(b"MZ") and head.startswith(b"PE\0\0", int.from_bytes(head[60:64], "little")):
         return "PE"
     return None

@@ -10,16 +10,17 @@ from pathlib import Path
 
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
+from tfpkg.frameworks.finding import installation_at, libraries_named, python_folders
 from tfpkg.frameworks.tensorflow import releases
 from tfpkg.frameworks.tensorflow.abi_changes import CHANGES
 from tfpkg.model.binary import Binary, NearMiss, Role, stem
 from tfpkg.model.layout import KernelInterface
-from tfpkg.model.package import EcosystemName, Package, plain_name
+from tfpkg.model.package import EcosystemName, plain_name
 
 _DISTRIBUTION = re.compile(
     r"(intel-)?(tensorflow|tf-nightly)(-(base|cpu|gpu|cpu-aws|aarch64|rocm|avx512|macos|intel))?"
 )
-_LIBRARY = re.compile(r"libtensorflow(_framework|_cc)?\.so(\.\d+)*")
+_LIBRARY = re.compile(r"libtensorflow(_framework|_cc)?(\.so(\.\d+)*|(\.\d+)*\.dylib)")
 _ENTRY = "python/_pywrap_tensorflow_internal.so"
 _GLOBAL_FLAGS = "python/pywrap_dlopen_global_flags.py"
 _FOLDERS = ("tensorflow", "tensorflow_core")
@@ -89,19 +90,16 @@ class TensorFlow:
         return _OWN_NAMESPACE.match(symbol) is not None
 
     def find(self, prefix: Prefix) -> Installation | None:
-        for folder in _python_folders(prefix):
-            entry = f"{folder}/{_ENTRY}"
-            package, path = prefix.source(entry) or (None, "")
-            if package:
-                beside = [f"{folder}/{name}" for name in prefix.listdir(folder)]
-                libraries = _distinct_libraries(prefix, [*beside, *_library_locations(prefix)])
+        for folder in python_folders(prefix, *_FOLDERS):
+            if prefix.source(entry := f"{folder}/{_ENTRY}"):
+                libraries = (*_libraries(prefix, folder), entry)
                 is_global = prefix.is_file(f"{folder}/{_GLOBAL_FLAGS}")
-                return _installation(package, path, folder, (*libraries, entry), entry, is_global)
-        libraries = _distinct_libraries(prefix, _library_locations(prefix))
-        for location in libraries:
-            if source := prefix.source(location):
-                return _installation(*source, posixpath.dirname(location), libraries, None, False)
-        return None
+                return installation_at(
+                    prefix, entry, folder, libraries, entry=entry, loads_globally=is_global
+                )
+        libraries = _libraries(prefix)
+        found = (installation_at(prefix, at, posixpath.dirname(at), libraries) for at in libraries)
+        return next(filter(None, found), None)
 
     def role_of(self, location: str, binary: Binary) -> Role:
         if binary.is_executable:
@@ -136,49 +134,7 @@ class TensorFlow:
         return releases.describe(symbol)
 
 
-def _installation(
-    package: Package,
-    path: str,
-    folder: str,
-    libraries: tuple[str, ...],
-    entry: str | None,
-    loads_globally: bool,
-) -> Installation:
-    owner = package.owner(path)
-    metadata = owner.metadata if owner else package.metadata
-    return Installation(
-        package=package,
-        name=metadata.name or package.label,
-        version=metadata.version,
-        folder=folder,
-        libraries=libraries,
-        entry=entry,
-        loads_globally=loads_globally,
-    )
-
-
-def _python_folders(prefix: Prefix) -> list[str]:
-    sites = [prefix.site_packages]
-    if prefix.environment:
-        listed = (f"{prefix.root}/{folder}" for folder in prefix.environment.site_folders)
-        sites = [*map(posixpath.normpath, listed), *sites]
-    return [f"{site}/{folder}" for site in sites for folder in _FOLDERS]
-
-
-def _library_locations(prefix: Prefix) -> list[str]:
-    return [
-        prefix.place(package, path)
-        for package in prefix.packages
-        for path, binary in package.binaries.items()
-        if _LIBRARY.fullmatch(binary.dynamic.soname or "")
-    ]
-
-
-def _distinct_libraries(prefix: Prefix, locations: list[str]) -> tuple[str, ...]:
+def _libraries(prefix: Prefix, folder: str = "") -> tuple[str, ...]:
     """The first library of each soname. libtensorflow_framework leads, as the others need it."""
-    by_soname: dict[str, str] = {}
-    for location in locations:
-        binary = prefix.binary(location) if ".so" in posixpath.basename(location) else None
-        if binary and _LIBRARY.fullmatch(soname := binary.dynamic.soname or ""):
-            by_soname.setdefault(soname, location)
+    by_soname = libraries_named(prefix, _LIBRARY, folder)
     return tuple(by_soname[name] for name in sorted(by_soname, key=lambda n: "framework" not in n))

@@ -16,14 +16,9 @@ from pathlib import Path
 from tfpkg.core.errors import DamagedBinaryError, OmittedBytesError
 from tfpkg.core.text import decode
 from tfpkg.model.macho import Dylib
+from tfpkg.platforms.macos.macho.magic import FAT_MAGIC, FAT_MAGIC_64, MAGIC, MAX_SLICES
 
-MAGIC = b"\xcf\xfa\xed\xfe"
-_OTHER_MAGICS = (b"\xce\xfa\xed\xfe", b"\xfe\xed\xfa\xcf", b"\xfe\xed\xfa\xce")
-_FAT_ENTRIES = {
-    b"\xca\xfe\xba\xbe": struct.Struct(">IIIII"),
-    b"\xca\xfe\xba\xbf": struct.Struct(">IIQQI4x"),
-}
-_FIRST_JAVA_VERSION = 45
+_FAT_ENTRIES = {FAT_MAGIC: struct.Struct(">IIIII"), FAT_MAGIC_64: struct.Struct(">IIQQI4x")}
 
 CPU_X86_64, CPU_ARM64 = 0x1000007, 0x100000C
 _MACHINES = {CPU_X86_64: "x86_64", CPU_ARM64: "arm64"}
@@ -48,6 +43,7 @@ HEADER = struct.Struct("<4sIIIIIII")
 _SEGMENT = struct.Struct("<8x16sQQQQIIII")
 _SECTION = struct.Struct("<16s16sQQI12xI12x")
 _ZERO_FILLED = (0x1, 0xC, 0x12)
+_C_STRINGS = 0x2
 _HOLDS_CODE = 0x80000400
 
 MAX_TABLE_BYTES = 128 << 20
@@ -97,6 +93,10 @@ class MachSection:
     def holds_code(self) -> bool:
         return bool(self.flags & _HOLDS_CODE)
 
+    @property
+    def holds_c_strings(self) -> bool:
+        return self.flags & 0xFF == _C_STRINGS
+
 
 @dataclass(frozen=True)
 class MachSegment:
@@ -114,12 +114,6 @@ class BuildVersion:
     platform: int
     minos: tuple[int, ...]
     sdk: tuple[int, ...]
-
-
-def is_macho(head: bytes) -> bool:
-    if head[:4] in _FAT_ENTRIES:  # Java's class files start the same way.
-        return 0 < int.from_bytes(head[4:8]) < _FIRST_JAVA_VERSION and len(head) >= 8
-    return head.startswith((MAGIC, *_OTHER_MAGICS))
 
 
 class MachFile:
@@ -271,7 +265,7 @@ class MachImage:
 
 def _fat_parts(whole: FilePart, entry: struct.Struct) -> list[FilePart]:
     count = int.from_bytes(whole.read(4, 4, "the fat header"))
-    if not 0 < count < _FIRST_JAVA_VERSION:
+    if not 0 < count <= MAX_SLICES:
         raise DamagedBinaryError(f"its fat header claims {count:,} slices")
     table = whole.read(8, count * entry.size, "the fat header")
     places = [(offset, size) for _, _, offset, size, _ in entry.iter_unpack(table)]

@@ -1,0 +1,161 @@
+"""The images that one process has mapped, and how dyld maps another."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+
+from tfpkg.core.log import get_logger
+from tfpkg.ecosystems.prefix import Prefix
+from tfpkg.model.binary import Binary
+from tfpkg.model.link import Loaded, Missing, Search, SearchPath
+from tfpkg.model.macho import Slice
+from tfpkg.platforms.macos.dyld import system
+from tfpkg.platforms.macos.dyld.search import RPATH, entry_location, find, is_anchored, slice_of
+
+log = get_logger(__name__)
+
+_FIRST_SDK_WITHOUT_FALLBACK = (13,)
+
+
+def slice_in(image: Loaded) -> Slice:
+    assert image.binary is not None
+    assert image.binary.macho is not None
+    return image.binary.macho.slices[0]
+
+
+class DyldProcess:
+    def __init__(
+        self,
+        prefix: Prefix,
+        machine: str,
+        executable: str | None,
+        *,
+        is_trusted: Callable[[str], bool],
+        path_of: Callable[[Slice, str, str | None], SearchPath],
+        library_path: tuple[str, ...] = (),
+    ) -> None:
+        """`is_trusted` says whether the program brings an install name that no package supplies.
+
+        `library_path` has the folders of DYLD_LIBRARY_PATH, if libraries are looked for there.
+        """
+        self.machine = machine
+        self.main_path = SearchPath()
+        """The executable's RPATHs, which are tried last for every image."""
+        self.images: list[Loaded] = []
+        """In the order that they were loaded, without the system's."""
+        self.hidden: set[Loaded] = set()
+        """Those that were opened with RTLD_LOCAL. The libraries that they need stay visible."""
+        self._prefix, self._executable = prefix, executable
+        self._is_trusted, self._path_of, self._library_path = is_trusted, path_of, library_path
+        self._by_install_name: dict[str, Loaded] = {}
+        self._by_file: dict[str, Loaded] = {}
+
+    def fork(self) -> DyldProcess:
+        child = copy(self)
+        child.images, child.hidden = list(self.images), set(self.hidden)
+        child._by_install_name, child._by_file = dict(self._by_install_name), dict(self._by_file)
+        return child
+
+    @property
+    def visible(self) -> list[Loaded]:
+        """The images that a flat look-up searches."""
+        return [image for image in self.images if image not in self.hidden]
+
+    def load(
+        self, location: str, binary: Binary, *, is_local: bool = False
+    ) -> tuple[Loaded, list[Loaded]]:
+        """Maps an image and its needs. Returns it, and the images that are newly mapped.
+
+        dyld maps all that one image names before it goes into the first of those. The image that it
+        came through lends its RPATHs.
+        """
+        known = len(self.images)
+        root = self._map(location, binary)
+        if not is_local:
+            self.hidden.discard(root)
+        elif len(self.images) > known:
+            self.hidden.add(root)
+        done = set(self.images[:known])
+        pending: list[tuple[Loaded, Loaded | None]] = [(root, None)]
+        while pending:
+            image, parent = pending.pop()
+            if image.binary and image not in done:
+                done.add(image)
+                image.parent = parent
+                for dylib in slice_in(image).dylibs:
+                    missing = self._satisfy(dylib.install_name, image)
+                    if missing and not dylib.is_weak:
+                        image.absent.append(missing)
+                pending += ((need, image) for need in reversed(image.needs.values()))
+        return root, self.images[known:]
+
+    def search(self, name: str, caller: Loaded) -> Search:
+        """Where an install name leads, whether to a loaded image or to a file."""
+        is_relative = is_anchored(name) and not name.startswith(RPATH)
+        if not is_relative and (loaded := self._by_install_name.get(name)):
+            return Search(loaded.location, ())
+        search = find(self._prefix, self._candidates(name, caller), self.machine)
+        if search.found:
+            return search
+        given = self._prefix.bare_libraries(posixpath.basename(name))
+        bare = find(self._prefix, given, self.machine)
+        return replace(search, found=bare.found, rejected=search.rejected | bare.rejected)
+
+    def _satisfy(self, name: str, image: Loaded) -> Missing | None:
+        if system.is_system_path(name):
+            image.needs[name] = self._trust(name)
+            return None
+        search = self.search(name, image)
+        log.debug("%s needs %s: found %s, after %s", image.name, name, search.found, search.tried)
+        binary = slice_of(self._prefix.binary(search.found), self.machine) if search.found else None
+        if search.found and search.found in self._by_file:
+            image.needs[name] = self._by_file[search.found]
+        elif search.found and binary:
+            image.needs[name] = self._map(search.found, binary)
+        elif self._is_trusted(name) or self._ends_in_system(name, search, slice_in(image)):
+            image.needs[name] = self._trust(name)
+        else:
+            return Missing(name, image.location, search)
+        return None
+
+    def _ends_in_system(self, name: str, search: Search, user: Slice) -> bool:
+        """Whether an RPATH leads to a system library, or dyld falls back on /usr/lib for it."""
+        if not system.is_system_library(posixpath.basename(name)):
+            return False
+        # A conda package brings its own libc++ and zlib, since the system's may be too old.
+        falls_back = user.sdk < _FIRST_SDK_WITHOUT_FALLBACK and not self._prefix.is_conda
+        return falls_back or any(system.is_system_path(f"{at}/x") for at in search.tried)
+
+    def _candidates(self, name: str, caller: Loaded) -> Iterator[str]:
+        yield from (f"{folder}/{posixpath.basename(name)}" for folder in self._library_path)
+        if name.startswith(RPATH):
+            for folder in (*_rpath_stack(caller), *self.main_path.folders):
+                yield f"{folder.rstrip('/')}/{name.removeprefix(RPATH)}"
+        elif location := entry_location(self._prefix, name, caller.location, self._executable):
+            yield location
+
+    def _trust(self, name: str) -> Loaded:
+        return self._by_file.setdefault(f"system:{name}", Loaded(posixpath.basename(name)))
+
+    def _map(self, location: str, binary: Binary) -> Loaded:
+        file = self._prefix.resolve(location) or location
+        known = self._by_file.get(file)
+        # A repair tries out a binary with other RPATHs, in the place of the one that is there.
+        if known is None or known.binary is None or known.binary.macho != binary.macho:
+            known = Loaded(binary.dynamic.soname or posixpath.basename(location), file, binary)
+            facts = slice_in(known)
+            known.path = self._path_of(facts, file, self._executable)
+            self._by_file[file] = known
+            self.images.append(known)
+            if facts.install_name:
+                self._by_install_name.setdefault(facts.install_name, known)
+        return known
+
+
+def _rpath_stack(image: Loaded | None) -> Iterator[str]:
+    while image is not None:
+        yield from image.path.folders
+        image = image.parent
