@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from tfpkg.build_paths.scan.spelling import (
     MARK_END,
@@ -21,6 +22,14 @@ _REACH = 128
 _DEBUG_STRINGS = (".debug_str", ".debug_line_str", ".debug_line", ".stabstr", ".gnu_debugaltlink")
 _ARRAY_PADDING = 64
 """More zeros than aligning the next literal could need."""
+
+
+class Readable(Protocol):
+    """An ELF file, or a slice of a Mach-O file."""
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+    def chunks(self, offset: int, size: int, overlap: int) -> Iterator[tuple[int, bytes]]: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ def find_runs(elf: ElfFile, folders: tuple[str, ...]) -> list[TextRun]:
     return [
         TextRun(address, text)
         for start, size in elf.data_ranges
-        for offset, text in _marked_strings(elf, start, size, folders)
+        for offset, text in marked_strings(elf, start, size, folders)
         if (address := elf.address_of(offset)) is not None and address not in names
     ]
 
@@ -53,7 +62,7 @@ def count_debug_paths(elf: ElfFile, folders: tuple[str, ...]) -> int:
         bool(find_paths(text, folders))
         for section in elf.sections
         if section.name in _DEBUG_STRINGS and section.offset + section.size <= elf.size
-        for _, text in _marked_strings(elf, section.offset, section.size, folders)
+        for _, text in marked_strings(elf, section.offset, section.size, folders)
     )
 
 
@@ -80,11 +89,12 @@ def is_array(elf: ElfFile, run: TextRun) -> bool:
     return has_room and not any(elf.read(end, _ARRAY_PADDING))
 
 
-def _marked_strings(
-    elf: ElfFile, offset: int, size: int, folders: tuple[str, ...]
+def marked_strings(
+    file: Readable, offset: int, size: int, folders: tuple[str, ...]
 ) -> Iterator[tuple[int, bytes]]:
+    """(offset, text) of each C string in a range that holds a build path, or a piece of one."""
     done = offset
-    for start, chunk in elf.chunks(offset, size, overlap=2 * _REACH):
+    for start, chunk in file.chunks(offset, size, overlap=2 * _REACH):
         for index in sorted(needle_offsets(chunk, folders, MARK_END)):
             at = start + index
             if at < done:
@@ -93,7 +103,7 @@ def _marked_strings(
             if not is_cut and not is_marked(chunk[max(index - 16, 0) : index + _REACH], folders):
                 continue
             floor = max(done, at - MAX_PATH)
-            window = elf.read(floor, min(at + MAX_PATH, offset + size) - floor)
+            window = file.read(floor, min(at + MAX_PATH, offset + size) - floor)
             first = window.rfind(0, 0, at - floor) + 1
             text = window[first:].partition(b"\0")[0]
             done = floor + first + len(text)
