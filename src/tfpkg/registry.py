@@ -16,12 +16,13 @@ from tfpkg.platforms.linux import exec_stack, old_glibc, versions
 from tfpkg.platforms.linux.platform import Linux
 from tfpkg.platforms.linux.rpaths import check as rpaths
 from tfpkg.platforms.linux.shared_state import proto_duplicate, static_tls
+from tfpkg.platforms.macos.platform import Macos
 from tfpkg.probe.reconcile import findings as loading
 from tfpkg.xla import cuda_libraries, flags_check
 from tfpkg.xla import search as xla_search
 
 REGISTRY = Registry(
-    platforms=(Linux(),),
+    platforms=(Linux(), Macos()),
     frameworks=(TensorFlow(), PyTorch()),
     # Reports and docs/rules.md list the rules in this order.
     checks=(

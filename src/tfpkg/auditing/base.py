@@ -246,9 +246,11 @@ class Registry:
 
 
 def through(audit: Audit, linked: LinkedBinary, needed_by: str) -> str:
-    """Returns " (through libfoo.so)" if the fault lies in a library that the binary needs."""
-    own = audit.prefix.resolve(linked.link.location)
-    return "" if needed_by == own else f" (through {needed_by.rpartition('/')[2]})"
+    """Says where a fault lies, if that is in a needed library or in one slice of a fat file."""
+    places = [f"on {linked.binary.machine}"] if linked.binary.other_slices else []
+    if needed_by != audit.prefix.resolve(linked.link.location):
+        places.append(f"through {needed_by.rpartition('/')[2]}")
+    return f" ({', '.join(places)})" if places else ""
 
 
 def optional_skips(audit: Audit, rule: Rule) -> Iterator[Skip]:

@@ -35,6 +35,7 @@ class Runtimes:
         location = self._prefix.place(self._prefix.target, path)
         frameworks = self._frameworks_of(path)
         link = self._runtime(binary.platform, frameworks).linker.link(location, binary)
+        binary = link.libraries[0].binary or binary  # Of a fat file, the slice that was judged.
         # A binary that links several frameworks is judged with the one that it doesn't fit.
         frameworks = tuple(sorted(frameworks, key=lambda each: not _is_at_fault(each, link)))
         runtime = self._runtime(binary.platform, frameworks)

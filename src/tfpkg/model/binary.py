@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from tfpkg.model.build_path import PathScan
 from tfpkg.model.exports import Exports
 from tfpkg.model.gpu import Fatbin
 from tfpkg.model.layout import ContextLayout
+from tfpkg.model.macho import MachO
 
 LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _VERSION_AND_SUFFIX = re.compile(r"\.so.*|(\.\d+)*\.dylib$")
@@ -127,6 +128,25 @@ class Binary:
     """For JAX's _versions module: the major and minor version of cuDNN at compile time."""
     flaw: str | None = None
     """Damage to a part that the loader never reads."""
+    macho: MachO | None = None
+    other_slices: dict[str, Dynamic] = field(default_factory=dict)
+    """For a fat file, what `dynamic` is on each of its other machines."""
+
+    @property
+    def machines(self) -> tuple[str, ...]:
+        return self.machine, *self.other_slices
+
+    def for_machine(self, machine: str) -> Binary | None:
+        """The binary as a process on that machine sees it. None if it has no code for it."""
+        if machine == self.machine:
+            return self
+        if self.macho is None or machine not in self.other_slices:
+            return None
+        others = {self.machine: self.dynamic, **self.other_slices}
+        dynamic = others.pop(machine)
+        slices = sorted(self.macho.slices, key=lambda each: each.machine != machine)
+        macho = replace(self.macho, slices=tuple(slices))
+        return replace(self, machine=machine, dynamic=dynamic, macho=macho, other_slices=others)
 
 
 def is_named_as_library(path: str) -> bool:

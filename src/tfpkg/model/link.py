@@ -81,6 +81,16 @@ class Loaded:
     faults: Faults | None = None
     """None if the library was assumed to load, so that its symbols weren't bound."""
 
+    def closure(self) -> list[Loaded]:
+        """The library and all that it needs, breadth first."""
+        order, seen = [self], {self}
+        for library in order:
+            for need in library.needs.values():
+                if need not in seen:
+                    seen.add(need)
+                    order.append(need)
+        return order
+
 
 @dataclass(frozen=True, kw_only=True)
 class Faults:
@@ -107,6 +117,22 @@ class Link(Faults):
     """The binary itself and the libraries that it needs, breadth first."""
     fails_on: tuple[tuple[str, Faults], ...] = ()
     """For a binary that loads on some machines only: each other kind, and the faults there."""
+
+    @classmethod
+    def of(cls, location: str, libraries: Sequence[Loaded]) -> Link:
+        """Gathers the faults of a binary's closure."""
+        faults = [library.faults for library in libraries if library.faults]
+        missing = tuple(fault for each in faults for fault in each.missing)
+        if missing:  # The loader stops there, and the symbols of that library would be noise.
+            return cls(location=location, libraries=tuple(libraries), missing=missing)
+        return cls(
+            location=location,
+            libraries=tuple(libraries),
+            undefined=tuple(fault for each in faults for fault in each.undefined),
+            versions=tuple(fault for each in faults for fault in each.versions),
+            unknown_libraries=tuple(fault for each in faults for fault in each.unknown_libraries),
+            unknown_symbols=tuple(fault for each in faults for fault in each.unknown_symbols),
+        )
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from tfpkg.platforms.linux.loader.binding import bind
 from tfpkg.platforms.linux.loader.hosts import Host, common_hosts, this_host
 from tfpkg.platforms.linux.loader.interposition import taken_over
 from tfpkg.platforms.linux.loader.messages import with_fault
-from tfpkg.platforms.linux.loader.process import Process, closure, in_lookup_order
+from tfpkg.platforms.linux.loader.process import Process, in_lookup_order
 from tfpkg.platforms.linux.loader.search import is_anchored, search_path
 from tfpkg.platforms.linux.loader.system import SYSTEM_LIBRARIES, is_python_library
 from tfpkg.platforms.preloads import Preload, preloads
@@ -109,7 +109,7 @@ class GlibcLinker:
         """What Python holds once it has imported the framework."""
         process = self._python(machine).fork()
         roots = [process.load(p.location, binary)[0] for p, binary in self._usable(machine)]
-        return list(dict.fromkeys(library for root in roots for library in closure(root)))
+        return list(dict.fromkeys(library for root in roots for library in root.closure()))
 
     def interposed(self, location: str, machine: str) -> Takeover | None:
         """The own symbols that a library on the disk loses, once the framework is imported."""
@@ -142,25 +142,13 @@ class GlibcLinker:
     def _link_in(self, process: Process, location: str, binary: Binary) -> Link:
         if binary.is_executable:
             location = self._prefix.resolve(location) or location
-        libraries = self._load(process, location, binary)
-        faults = [library.faults for library in libraries if library.faults]
-        missing = tuple(fault for each in faults for fault in each.missing)
-        if missing:  # The loader stops there, and the symbols of that library would be noise.
-            return Link(location=location, libraries=tuple(libraries), missing=missing)
-        return Link(
-            location=location,
-            libraries=tuple(libraries),
-            undefined=tuple(fault for each in faults for fault in each.undefined),
-            versions=tuple(fault for each in faults for fault in each.versions),
-            unknown_libraries=tuple(fault for each in faults for fault in each.unknown_libraries),
-            unknown_symbols=tuple(fault for each in faults for fault in each.unknown_symbols),
-        )
+        return Link.of(location, self._load(process, location, binary))
 
     def _load(
         self, process: Process, location: str, binary: Binary, *, is_judged: bool = True
     ) -> list[Loaded]:
         root, fresh = process.load(location, binary)
-        libraries = closure(root)
+        libraries = root.closure()
         scope = list(dict.fromkeys([*process.global_scope, *in_lookup_order(libraries)]))
         for library in fresh:
             if is_judged or self._prefix.owner(library.location) is self._prefix.target:
@@ -192,14 +180,14 @@ class GlibcLinker:
         python = self._prefix.binary(location) if location else None
         if location and python and python.machine == machine:
             main, _ = process.load(location, python)
-            process.main_path, process.global_scope = main.path, closure(main)
+            process.main_path, process.global_scope = main.path, main.closure()
             return process
         if self._is_conda:
             process.main_path = SearchPath((f"{self._prefix.root}/lib",))
         # This machine's libpthread may be a stub, whose symbols only its own libc shows.
         found = process.search("libc.so.6", Loaded("python"), machine).found
         if self.sees_system and found and (libc := self._prefix.binary(found)):
-            process.global_scope = closure(process.load(found, libc)[0])
+            process.global_scope = process.load(found, libc)[0].closure()
         else:
             process.global_scope = [process.trust("libc.so.6")]
         return process

@@ -127,17 +127,6 @@ class Process:
         return known
 
 
-def closure(root: Loaded) -> list[Loaded]:
-    """A library and all that it needs, breadth first."""
-    order, seen = [root], {root}
-    for library in order:
-        for need in library.needs.values():
-            if need not in seen:
-                seen.add(need)
-                order.append(need)
-    return order
-
-
 def in_lookup_order(libraries: Iterable[Loaded]) -> list[Loaded]:
     """The order of a closure, except that a filter stands behind the libraries that it names."""
     order: list[Loaded] = []
