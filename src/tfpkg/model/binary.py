@@ -61,6 +61,11 @@ class Dynamic:
         return self.runpath if self.runpath is not None else self.rpath or ()
 
     @cached_property
+    def wanted(self) -> tuple[str, ...]:
+        """The libraries that the loader looks for, each once."""
+        return tuple(dict.fromkeys((*self.needed, *self.filtees)))
+
+    @cached_property
     def imported(self) -> frozenset[str]:
         return frozenset(name for group in self.imports for name in group.names)
 

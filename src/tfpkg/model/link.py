@@ -65,7 +65,7 @@ class MissingVersion:
     symbols: tuple[str, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Loaded:
     """A library in a process: a file, or else a system library that is taken on trust."""
 
@@ -75,6 +75,8 @@ class Loaded:
     path: SearchPath = field(default_factory=SearchPath)
     parent: Loaded | None = None
     """The binary that first needed this library. The library inherits that binary's RPATH."""
+    inherited: tuple[str, ...] = ()
+    """The folders that it inherits from `parent` and from all before that, nearest first."""
     needs: dict[str, Loaded] = field(default_factory=dict)
     absent: list[Missing] = field(default_factory=list)
     """The needed libraries that weren't found, including those that another package may supply."""

@@ -2,26 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from tfpkg.model.binary import Dynamic, Imports
-from tfpkg.model.link import Faults, Loaded, MissingVersion, Undefined, Unknowns
+from tfpkg.model.link import Faults, Loaded, Missing, MissingVersion, Undefined, Unknowns
 from tfpkg.platforms.linux.loader.system import is_python_symbol, system_definitions
 
+_SOUND = Faults()
 
-def bind(
-    library: Loaded, scope: Sequence[Loaded], unknowns: Unknowns, *, in_python: bool
-) -> Faults:
-    """Checks a library's needs, versions and symbols, and returns its faults.
+
+def bind_all(
+    libraries: Iterable[Loaded], scope: Sequence[Loaded], unknowns: Unknowns, *, in_python: bool
+) -> None:
+    """Checks each library's needs, versions and symbols, and sets its faults.
 
     `scope` is in the order of look-up: the global scope, then the library that the process asked
     for and all that it needs.
     """
+    absent = [need for member in scope for need in member.absent]
+    for library in libraries:
+        library.faults = _bind(library, scope, absent, unknowns, in_python)
+
+
+def _bind(
+    library: Loaded,
+    scope: Sequence[Loaded],
+    absent: Sequence[Missing],
+    unknowns: Unknowns,
+    in_python: bool,
+) -> Faults:
     assert library.binary is not None
     dynamic = library.binary.dynamic
+    if not (library.absent or dynamic.imports or dynamic.version_needs):
+        return _SOUND
     if missing := tuple(need for need in library.absent if not unknowns.may_supply(need)):
         return Faults(missing=missing)
-    absent = [need for member in scope for need in member.absent]
     absent_names = {need.name for need in absent}
     versions = tuple(_missing_versions(library, dynamic, scope))
     settled = {fault.version for fault in versions}
@@ -86,12 +102,11 @@ def _unbound(group: Imports, library: Loaded, scope: Sequence[Loaded]) -> list[s
     if provider and provider.binary is None:
         return []  # The symbol-version rule checks a system library's versions instead.
     wanted = set(group.names)
-    if group.is_copied:
-        scope = [member for member in scope if member is not library]
-    for member in (provider, *scope) if provider else scope:
+    # Any definition will do, and a library's own needs are the likeliest to have one.
+    for member in chain([provider] if provider else [], library.needs.values(), scope):
         if not wanted:
             return []
-        if member.binary:
+        if member.binary and not (group.is_copied and member is library):
             for names in member.binary.dynamic.exports_matching(group.version):
                 wanted -= names.among(wanted)
     for member in () if group.version else scope:

@@ -15,7 +15,7 @@ from tfpkg.frameworks.base import Framework, Installation
 from tfpkg.model.binary import Binary
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.link import Link, Loaded, Search, SearchPath, Takeover
-from tfpkg.platforms.linux.loader.binding import bind
+from tfpkg.platforms.linux.loader.binding import bind_all
 from tfpkg.platforms.linux.loader.hosts import Host, common_hosts, this_host
 from tfpkg.platforms.linux.loader.interposition import taken_over
 from tfpkg.platforms.linux.loader.messages import with_fault
@@ -150,11 +150,9 @@ class GlibcLinker:
         root, fresh = process.load(location, binary)
         libraries = root.closure()
         scope = list(dict.fromkeys([*process.global_scope, *in_lookup_order(libraries)]))
-        for library in fresh:
-            if is_judged or self._prefix.owner(library.location) is self._prefix.target:
-                library.faults = bind(
-                    library, scope, self._unknowns, in_python=not binary.is_executable
-                )
+        target, owner = self._prefix.target, self._prefix.owner
+        judged = fresh if is_judged else [each for each in fresh if owner(each.location) is target]
+        bind_all(judged, scope, self._unknowns, in_python=not binary.is_executable)
         return libraries
 
     def _python(self, machine: str, host: Host | None = None) -> Process:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from copy import copy
+from typing import NamedTuple
 
 from tfpkg.core.log import get_logger
 from tfpkg.ecosystems.prefix import Prefix
@@ -18,6 +19,22 @@ log = get_logger(__name__)
 
 
 PathOf = Callable[[Binary, str, Host], SearchPath]
+
+
+class _Found(NamedTuple):
+    search: Search
+    binary: Binary | None
+    traits: set[str]
+
+
+class _Mapping(NamedTuple):
+    """What is the same wherever a file is mapped."""
+
+    binary: Binary
+    file: str
+    name: str
+    path: SearchPath
+    traits: set[str]
 
 
 class Process:
@@ -45,6 +62,9 @@ class Process:
         self._library_path = library_path
         self._by_name: dict[str, Loaded] = {}
         self._by_file: dict[str, Loaded] = {}
+        # Forks share these two. Each binary is linked in a fork, and most repeat the same steps.
+        self._searches: dict[tuple[object, ...], _Found] = {}
+        self._mappings: dict[str, _Mapping] = {}
 
     def fork(self, library_path: tuple[str, ...] = ()) -> Process:
         child = copy(self)
@@ -63,7 +83,7 @@ class Process:
         for library in fresh:  # It grows as it is walked: breadth first, as in glibc.
             assert library.binary is not None
             dynamic = library.binary.dynamic
-            for name in dict.fromkeys((*dynamic.needed, *dynamic.filtees)):
+            for name in dynamic.wanted:
                 missing = self._satisfy(name, library, library.binary.machine, fresh)
                 if missing and name in dynamic.needed:
                     library.absent.append(missing)
@@ -77,31 +97,36 @@ class Process:
     def search(
         self, name: str, caller: Loaded, machine: str, library_path: tuple[str, ...] = ()
     ) -> Search:
-        self.traits |= tokens_in(name)
-        name = self._host.substitute(name)
+        return self._find(name, caller, machine, library_path).search
+
+    def _find(
+        self, name: str, caller: Loaded, machine: str, library_path: tuple[str, ...]
+    ) -> _Found:
+        own, origin = caller.path, caller.location if "/" in name else ""
+        paths = own.folders, own.is_runpath, caller.inherited, self.main_path, library_path
+        if (found := self._searches.get(key := (name, origin, machine, paths))) is None:
+            folders = folders_to_try(caller, self.main_path, library_path)
+            search = self._search(self._host.substitute(name), origin, machine, folders)
+            outcome = caller.name, name, search.found, search.tried
+            log.debug("%s needs %s: found %s, after looking in %s", *outcome)
+            hwcaps = {HWCAPS} if f"/{HWCAPS}/" in "".join(search.tried) else set()
+            binary = self._prefix.binary(search.found) if search.found else None
+            found = self._searches[key] = _Found(search, binary, tokens_in(name) | hwcaps)
+        if found.traits:
+            self.traits |= found.traits
+        return found
+
+    def _search(self, name: str, origin: str, machine: str, folders: Iterable[str]) -> Search:
         if "/" in name:
-            location = entry_location(self._prefix, name, caller.location)
+            location = entry_location(self._prefix, name, origin)
             return find(self._prefix, location, machine, ()) if location else Search(None, ())
-        inherited = (*_ancestors(caller), self.main_path)
-        folders = folders_to_try(caller.path, inherited, library_path)
-        search = find(self._prefix, name, machine, with_hwcaps(self._prefix, folders, self._host))
-        if f"/{HWCAPS}/" in "".join(search.tried):
-            self.traits |= {HWCAPS}
-        return search
+        return find(self._prefix, name, machine, with_hwcaps(self._prefix, folders, self._host))
 
     def _satisfy(
         self, name: str, library: Loaded, machine: str, fresh: list[Loaded]
     ) -> Missing | None:
         if name not in self._by_name:
-            search = self.search(name, library, machine, self._library_path)
-            log.debug(
-                "%s needs %s: found %s, after looking in %s",
-                library.name,
-                name,
-                search.found,
-                search.tried,
-            )
-            binary = self._prefix.binary(search.found) if search.found else None
+            search, binary, _ = self._find(name, library, machine, self._library_path)
             if search.found and binary:
                 self._by_name[name] = self._map(search.found, binary, library, fresh)
             elif self._trusted(name):
@@ -114,13 +139,22 @@ class Process:
     def _map(
         self, location: str, binary: Binary, parent: Loaded | None, fresh: list[Loaded]
     ) -> Loaded:
-        file = self._prefix.resolve(location) or location
+        mapping = self._mappings.get(location)
+        if mapping is None or mapping.binary is not binary:
+            mapping = self._mappings[location] = _Mapping(
+                binary,
+                file=self._prefix.resolve(location) or location,
+                name=binary.dynamic.soname or posixpath.basename(location),
+                path=self._path_of(binary, location, self._host),
+                traits=tokens_in(":".join(binary.dynamic.search_path)),
+            )
+        _, file, name, path, traits = mapping
         known = self._by_file.get(file)
         if known is None or known.binary is not binary:
-            name = binary.dynamic.soname or posixpath.basename(location)
-            path = self._path_of(binary, location, self._host)
-            self.traits |= tokens_in(":".join(binary.dynamic.search_path))
-            known = self._by_file[file] = Loaded(name, file, binary, path, parent)
+            if traits:
+                self.traits |= traits
+            known = Loaded(name, file, binary, path, parent, _handed_down(parent) if parent else ())
+            self._by_file[file] = known
             if binary.dynamic.soname:
                 self._by_name.setdefault(name, known)
             fresh.append(known)
@@ -131,12 +165,14 @@ def in_lookup_order(libraries: Iterable[Loaded]) -> list[Loaded]:
     """The order of a closure, except that a filter stands behind the libraries that it names."""
     order: list[Loaded] = []
     for library in libraries:
-        filtees = library.binary.dynamic.filtees if library.binary else ()
-        order += (*(library.needs[name] for name in filtees if name in library.needs), library)
+        if filtees := library.binary and library.binary.dynamic.filtees:
+            order += (library.needs[name] for name in filtees if name in library.needs)
+        order.append(library)
     return list(dict.fromkeys(order))
 
 
-def _ancestors(library: Loaded) -> Iterator[SearchPath]:
-    while library.parent is not None:
-        library = library.parent
-        yield library.path
+def _handed_down(library: Loaded) -> tuple[str, ...]:
+    own, inherited = library.path, library.inherited
+    if own.is_runpath or own.folders == inherited:
+        return inherited
+    return tuple(dict.fromkeys((*own.folders, *inherited)))

@@ -13,7 +13,7 @@ from pathlib import Path
 from tfpkg.core.text import decode
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary
-from tfpkg.model.link import Search, SearchPath
+from tfpkg.model.link import Loaded, Search, SearchPath
 from tfpkg.platforms.linux.loader.hosts import HWCAPS, Host, spellings
 
 _ORIGIN = re.compile(r"\$(?:ORIGIN\b|\{ORIGIN\})")
@@ -61,11 +61,13 @@ def search_path(prefix: Prefix, binary: Binary, location: str, host: Host) -> Se
 
 
 def folders_to_try(
-    own: SearchPath, inherited: Iterable[SearchPath], library_path: Iterable[str] = ()
+    caller: Loaded, main_path: SearchPath, library_path: Iterable[str] = ()
 ) -> Iterator[str]:
+    """`main_path` is the executable's."""
+    own = caller.path
     if not own.is_runpath:
-        for path in (own, *inherited):
-            yield from () if path.is_runpath else path.folders
+        yield from (*own.folders, *caller.inherited)
+        yield from () if main_path.is_runpath else main_path.folders
     yield from library_path
     if own.is_runpath:
         yield from own.folders

@@ -237,11 +237,7 @@ class _Process:
 
     def folders_of(self, caller: Loaded) -> list[str]:
         """Where a dlopen by this library looks, before the system's folders."""
-        inherited, parent = [], caller.parent
-        while parent:
-            inherited.append(parent.path)
-            parent = parent.parent
-        return list(folders_to_try(caller.path, (*inherited, self.main_path)))
+        return list(folders_to_try(caller, self.main_path))
 
 
 def _lacks_version(library: Loaded) -> bool:

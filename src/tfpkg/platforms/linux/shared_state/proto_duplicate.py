@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import attrgetter
 
 from tfpkg.auditing.base import Audit, Check, how_to_supply
 from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
@@ -46,7 +47,7 @@ class _Clash:
 def check(audit: Audit) -> Iterator[Result]:
     registrations = cache(_registrations)
     sound: list[Load] = []
-    for load in loads(audit):
+    for load in loads(audit, attrgetter("protos")):
         if not any(member.binary.protos for member in load.fresh):
             continue
         holders = {each: member for member in load.earlier for each in registrations(member)}
@@ -179,7 +180,7 @@ def _unchecked(audit: Audit, sound: Sequence[Load]) -> Iterator[Result]:
 
 
 def _has_own_files(audit: Audit) -> bool:
-    return any(m.binary.protos for load in loads(audit) for m in load.fresh)
+    return any(m.binary.protos for load in loads(audit, attrgetter("protos")) for m in load.fresh)
 
 
 CHECK = Check(

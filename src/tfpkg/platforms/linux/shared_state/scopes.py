@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -52,13 +52,17 @@ class Load:
     """If it doesn't, the binary can also be used in a process without the `earlier` libraries."""
 
 
-def loads(audit: Audit) -> Iterator[Load]:
-    """One for each binary that may load. The framework's entry stands for all that it needs."""
+def loads(audit: Audit, has_state: Callable[[Binary], object]) -> Iterator[Load]:
+    """One for each binary that may load, if it or one of its needs has the state in question.
+
+    The framework's entry stands for all that it needs.
+    """
     installation, owns_library = audit.installation, audit.framework.owns_library
     preloaded: dict[str, tuple[MappedLibrary, ...]] = {}
     for linked in audit.binaries:
         machine, libraries = linked.binary.machine, linked.link.libraries
-        if linked.link.loads is False:
+        binaries = [library.binary for library in libraries if library.binary]
+        if linked.link.loads is False or not any(map(has_state, binaries)):
             continue
         if machine not in preloaded:
             held = audit.linker.preloaded(machine)

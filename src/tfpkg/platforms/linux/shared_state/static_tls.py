@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
 from tfpkg.auditing.base import Audit, Check
 from tfpkg.core.findings import Finding, Result, Rule, Severity
@@ -129,7 +130,7 @@ def _opened(audit: Audit) -> Iterator[Load]:
     A plain library outside site-packages may be meant for programs, which make room for it. One
     that defines malloc is meant for LD_PRELOAD.
     """
-    for load in loads(audit):
+    for load in loads(audit, attrgetter("thread_locals")):
         linked = load.linked
         if linked.role in _OPENED_ROLES or (
             linked.role is Role.LIBRARY
