@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tfpkg.probe.jobs import is_unused, module_name
+from tfpkg.probe.modules import is_unused, module_name
 
 
 @pytest.mark.parametrize(

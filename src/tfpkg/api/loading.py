@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfpkg.api.run import Run
+from tfpkg.auditing.run import with_results
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.findings import TargetReport
 from tfpkg.model.package import Package
@@ -24,8 +25,13 @@ def judge_and_load(
     run: Run, package: Package, beside: Sequence[Package], label: str, loading: Loading
 ) -> TargetReport:
     """Raises ResolveError if an environment has to be made, and can't be."""
-    from tfpkg.probe.reconcile.run import reconcile
+    from tfpkg.probe.reconcile.obstacles import not_loaded, package_obstacle
+    from tfpkg.probe.reconcile.run import reconcile, without_advice_to_load
 
+    if obstacle := package_obstacle(package, REGISTRY):
+        audit = run.link(package, beside)
+        report = with_results(run.judge(audit, label), audit, not_loaded(obstacle))
+        return replace(report, skipped=tuple(map(without_advice_to_load, report.skipped)))
     python, beside = _environment(run, package, beside, loading.python)
     audit = run.link(package, beside)
     report = run.judge(audit, label)
@@ -39,18 +45,14 @@ def _environment(
     from tfpkg.probe.interpreter import describe_python
     from tfpkg.sources.environments import left_outside
 
-    names = [each.metadata.name for each in (package, *beside)]
-    brought = [each for each in REGISTRY.frameworks if any(map(each.owns_package, names))]
-    framework = (*brought, *REGISTRY.frameworks)[0]
     given = next((p for p in (package, *beside) if p.installed), None)
     if python is None and given:
         return Path(given.source, "bin/python"), beside
     if python is None and run.may_download(package):
         python, beside = run.python_for(package, beside), left_outside(REGISTRY, package, beside)
-    interpreter = describe_python(python or Path(sys.executable), framework)
-    if python is None and not interpreter.has_framework:
-        lacks = f"{framework.title}'s dependencies" if brought else framework.title
-        raise UsageError(f"--load needs a Python with {lacks}: pass --python EXE, or --resolve")
+    if python is None:
+        python = _own_python(run, package, beside)
+    interpreter = describe_python(python, REGISTRY.frameworks[0])
     if given:
         if Path(given.source).resolve() != interpreter.prefix:
             raise UsageError(f"--python {python} is not the Python of {given.source}")
@@ -61,3 +63,15 @@ def _environment(
         return interpreter.executable, beside  # What is observed will settle the verdicts.
     is_environment = environment.installed
     return interpreter.executable, (*beside, environment) if is_environment else beside
+
+
+def _own_python(run: Run, package: Package, beside: Sequence[Package]) -> Path:
+    """The Python that runs tfpkg, if it has one of the frameworks that the target is for."""
+    from tfpkg.probe.interpreter import describe_python
+
+    python, parts = Path(sys.executable), run.link(package, beside).parts
+    if any(describe_python(python, part.framework).has_framework for part in parts):
+        return python
+    lacking = (part.framework.title + "'s dependencies" * bool(part.installation) for part in parts)
+    lacks = " or ".join(dict.fromkeys(lacking))
+    raise UsageError(f"--load needs a Python with {lacks}: pass --python EXE, or --resolve")

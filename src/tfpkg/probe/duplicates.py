@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from tfpkg.probe.model import Duplicate, Observation
+from tfpkg.probe.model import Candidate, Duplicate, Duplicates, Observation
 from tfpkg.probe.session import Action, Job, Session
 from tfpkg.probe.stage import Stage
 
-_LABEL = "looking for duplicate ops"
+LABEL = "looking for duplicate ops"
 
 
 def find_duplicates(
-    session: Session, stage: Stage, seen: Mapping[str, Observation]
-) -> tuple[tuple[Duplicate, ...], tuple[str, ...]]:
-    """The duplicates, and the libraries that couldn't be searched for any."""
-    registered = {path: set(each.ops or ()) for path, each in seen.items() if each.loaded}
+    session: Session, stage: Stage, seen: Mapping[Candidate, Observation]
+) -> Duplicates:
+    registered = {
+        each.path: set(result.ops or ()) for each, result in seen.items() if result.loaded
+    }
     jobs = [Job(Action.DECLARE, str(stage.binaries[path])) for path in registered]
     found, uncounted = [], []
-    for (path, kept), declared in zip(registered.items(), session.run(_LABEL, jobs), strict=True):
+    for (path, kept), declared in zip(registered.items(), session.run(LABEL, jobs), strict=True):
         if declared.ops is None:
             uncounted.append(path)
         elif dropped := set(declared.ops) - kept:
             found.append(Duplicate(path, tuple(sorted(dropped))))
-    return (*found, *_between(session, stage, registered)), tuple(uncounted)
+    return Duplicates((*found, *_between(session, stage, registered)), tuple(uncounted))
 
 
 def _between(
@@ -39,7 +40,7 @@ def _between(
         Job(Action.DECLARE, str(stage.binaries[second]), preloaded=(str(stage.binaries[first]),))
         for first, second in pairs
     ]
-    for (first, second), after in zip(pairs, session.run(_LABEL, jobs), strict=True):
+    for (first, second), after in zip(pairs, session.run(LABEL, jobs), strict=True):
         asked = registered[second] if after.ops is None else set(after.ops)
         if shared := tuple(sorted(asked & registered[first])):
             yield Duplicate(first, shared, rival=second)
@@ -53,12 +54,12 @@ def _pairs_sharing_a_name(registered: Mapping[str, set[str]]) -> set[tuple[str, 
         for path in sorted(registered)
         for op in registered[path]
     }
-    return {(first, second) for first, second in pairs if _stem(first) != _stem(second)}
+    return {(first, second) for first, second in pairs if not are_copies(first, second)}
 
 
-def _stem(path: str) -> str:
-    """The path without its version suffix.
+def are_copies(path: str, other: str) -> bool:
+    """Whether two paths differ only in their version suffix.
 
     A wheel can't hold links, so it has copies of one library as libfoo.so, libfoo.so.1 and so on.
     """
-    return path.rstrip("0123456789.")
+    return path.rstrip("0123456789.") == other.rstrip("0123456789.")

@@ -8,10 +8,11 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from tfpkg.core.errors import UsageError
 from tfpkg.core.log import get_logger
+from tfpkg.probe.profile import Importable
 from tfpkg.xla import child as jax_steps
 
 log = get_logger(__name__)
@@ -20,29 +21,15 @@ log = get_logger(__name__)
 OLDEST = (3, 6)
 _START = Path(__file__).with_name("child") / "start.py"
 _ANSWER_SECONDS = 60
-_HIDING_FAULTS = ("LD_", "PYTHON", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH", "__PYVENV_LAUNCHER__")
+_HIDING_FAULTS = ("LD_", "PYTHON", "__PYVENV_LAUNCHER__")
 _CHOOSING_SITES = ("PYTHONNOUSERSITE", "PYTHONUSERBASE")
 _IMPOSED = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONUNBUFFERED": "1",
-    "TF_CPP_MIN_LOG_LEVEL": "2",
     # NumPy would start a thread pool, and a process with threads can't be trusted to fork.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
 }
-
-
-class Importable(Protocol):
-    """As much of a `Framework` as --load needs in order to import it."""
-
-    @property
-    def title(self) -> str: ...
-
-    @property
-    def module(self) -> str: ...
-
-    @property
-    def probe_folder(self) -> Path: ...
 
 
 class _Jax:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import signal
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from tfpkg.core.concurrency import Progress, silent
-from tfpkg.core.errors import InputError, UsageError
+from tfpkg.core.errors import InputError
 from tfpkg.model.package import Package
+from tfpkg.probe.clashes import find_clashes
 from tfpkg.probe.duplicates import find_duplicates
 from tfpkg.probe.interpreter import Interpreter
 from tfpkg.probe.model import Candidate, LoadResults, Observation, Step, import_failure
+from tfpkg.probe.modules import is_unused, module_name, users_of
+from tfpkg.probe.profile import profile_of
 from tfpkg.probe.session import Action, BrokenFrameworkError, Job, Session, open_session
 from tfpkg.probe.stage import Stage, installs_framework, is_installed, staged
-from tfpkg.xla.builds import is_part_of_jax
 
-_SITES = ("site-packages", "dist-packages")
+_RETURNED_NULL = "failed without raising an exception"
+"""What Python says of the empty PyInit function that some op libraries have for Windows' sake."""
 
 
 def load_candidates(
@@ -31,11 +34,6 @@ def load_candidates(
 ) -> LoadResults:
     """Load each candidate in a process of its own, with at most `timeout` seconds for each."""
     is_framework = installs_framework(target, interpreter)
-    if not can_import(interpreter, [target, *beside]):
-        raise UsageError(
-            f"{interpreter.executable} has no {interpreter.framework.title} to load into; "
-            "name a Python that has one with --python, or use --resolve"
-        )
     try:
         with staged(interpreter, target, beside) as stage:
             return _run_jobs(stage, candidates, timeout, progress)
@@ -48,33 +46,6 @@ def load_candidates(
 def can_import(interpreter: Interpreter, packages: Sequence[Package]) -> bool:
     """Whether the interpreter has its framework, or will have it once the packages are laid out."""
     return interpreter.has_framework or any(installs_framework(p, interpreter) for p in packages)
-
-
-def module_name(file: Path) -> str:
-    top = _top_package(file)
-    packages = file.parent.relative_to(top.parent).parts if top else ()
-    return ".".join([*packages, file.name.partition(".")[0]]).removesuffix(".__init__")
-
-
-def is_unused(file: Path, *, is_extension: bool) -> bool:
-    """Whether no Python file of its package imports the module, or names the library.
-
-    In TensorFlow every import is absolute and of one name. JAX spans several packages and makes up
-    names at run time, so there any mention of the module counts.
-    """
-    top = _top_package(file)
-    if top is None:
-        return False
-    module = module_name(file)
-    parent, _, name = module.rpartition(".")
-    imports = [f"from {parent} import {name}", f"from {module} import", f"import {module}"]
-    uses = [os.fsencode(use) for use in (imports if is_extension else [file.name])]
-    packages = [top]
-    if is_part_of_jax(f"/{top.name}/"):
-        uses, packages = [os.fsencode(name)], list(top.parent.glob("jax*"))
-    files = (each for package in packages for each in package.rglob("*.py") if each.is_file())
-    sources = map(Path.read_bytes, files)
-    return not any(use in source for source in sources for use in uses)
 
 
 def _require_import(
@@ -104,14 +75,15 @@ def _run_jobs(
     with open_session(stage, held_back, timeout, progress) as session:
         seen = _load(session, stage, libraries)
         extensions = [
-            each.path
+            each
             for each in present
             if each.is_extension and real_paths[each.path] not in session.mapped
         ]
         for path, imported in _import(session, stage, extensions).items():
             seen[path] = _combined(seen[path], imported) if path in seen else imported
-        add_ons = {each.path: seen[each.path] for each in libraries if not each.is_frameworks}
-        duplicates, uncounted = find_duplicates(session, stage, add_ons)
+        add_ons = {each: seen[each.path] for each in libraries if not each.is_frameworks}
+        search = find_clashes if profile_of(stage.framework).duplicates_abort else find_duplicates
+        duplicates = search(session, stage, add_ons)
     leftovers = tuple(
         each.path
         for each in present
@@ -127,29 +99,52 @@ def _run_jobs(
         leftovers=leftovers,
         brought_in=frozenset(path for path, real in real_paths.items() if real in mapped),
         duplicates=duplicates,
-        uncounted=uncounted,
+        taken_names=session.taken_names,
     )
 
 
 def _load(session: Session, stage: Stage, libraries: Sequence[Candidate]) -> dict[str, Observation]:
     """Loads each library. If an op's shape inference crashes, a new process tries the rest."""
-    jobs = {
-        each.path: Job(Action.LOAD, str(stage.binaries[each.path]), each.entry_points)
-        for each in libraries
-    }
-    seen: dict[str, Observation] = {}
-    while jobs:
-        results = session.run("loading libraries", list(jobs.values()))
-        unfinished = {}
-        for (path, job), result in zip(jobs.items(), results, strict=True):
-            before = seen.get(path)
-            seen[path] = (
-                replace(before, crashes=before.crashes + result.crashes) if before else result
-            )
-            if op := _op_to_resume_after(result):
-                unfinished[path] = replace(job, after_op=op)
-        jobs = unfinished
+    jobs = {each.path: _job(Action.LOAD, stage, each) for each in libraries}
+    seen = _run(session, "loading libraries", jobs)
+    doubted = (each.path for each in libraries if _may_need_package(stage, each, seen[each.path]))
+    jobs |= _retry_with_package(session, stage, {path: jobs[path] for path in doubted}, seen)
+    results = seen.copy()
+    while jobs := {
+        path: replace(jobs[path], after_op=op)
+        for path, result in results.items()
+        if (op := _op_to_resume_after(result))
+    }:
+        results = _run(session, "loading libraries", jobs)
+        for path, result in results.items():
+            seen[path] = replace(seen[path], crashes=seen[path].crashes + result.crashes)
     return seen
+
+
+def _may_need_package(stage: Stage, library: Candidate, alone: Observation) -> bool:
+    """Whether it failed in a way that loading another library first could prevent.
+
+    A library aborts if it registers an op whose types another one has yet to register.
+    """
+    if alone.loaded or library.is_misfit or library.is_frameworks:
+        return False
+    is_repeated = profile_of(stage.framework).repeated_name(alone.complaint)
+    return not is_repeated and all(crash.signal == signal.SIGABRT for crash in alone.crashes)
+
+
+def _retry_with_package(
+    session: Session, stage: Stage, jobs: Mapping[str, Job], seen: dict[str, Observation]
+) -> dict[str, Job]:
+    """Runs failed jobs again after their package's own code, and updates `seen`.
+
+    Returns the jobs that succeeded that way. The others keep their first, plainer failure.
+    """
+    users = {path: users_of(stage.binaries[path]) for path in jobs}
+    again = {path: replace(job, users=users[path]) for path, job in jobs.items() if users[path]}
+    for path, result in _run(session, "importing packages", again).items():
+        failure = replace(seen[path], wanted_by_users=result.wanted_by_users)
+        seen[path] = result if result.loaded else failure
+    return {path: job for path, job in again.items() if seen[path].loaded}
 
 
 def _op_to_resume_after(result: Observation) -> str | None:
@@ -164,28 +159,24 @@ def _op_to_resume_after(result: Observation) -> str | None:
     return None
 
 
-def _import(session: Session, stage: Stage, paths: Sequence[str]) -> dict[str, Observation]:
+def _import(session: Session, stage: Stage, modules: Sequence[Candidate]) -> dict[str, Observation]:
     """Imports each extension module by itself.
 
-    One that fails may rely on its package's __init__, so it is tried again with the package.
+    One that fails may rely on its package, so it is tried again with that.
     """
-    jobs = {path: _import_job(stage.binaries[path]) for path in paths}
-    label = "importing extension modules"
-    seen = dict(zip(paths, session.run(label, list(jobs.values())), strict=True))
-    failed = [
-        path
+    jobs = {each.path: _job(Action.IMPORT_ALONE, stage, each) for each in modules}
+    seen = _run(session, "importing extension modules", jobs)
+    failed = {
+        path: replace(jobs[path], action=Action.IMPORT_WITH_PACKAGE)
         for path, result in seen.items()
         if not result.loaded and "." in jobs[path].module and not _hung(result)
-    ]
-    again = [replace(jobs[path], action=Action.IMPORT_WITH_PACKAGE) for path in failed]
-    for path, result in zip(failed, session.run(label, again), strict=True):
-        if result.loaded:
-            seen[path] = result
+    }
+    _retry_with_package(session, stage, failed, seen)
     return seen
 
 
 def _combined(loaded: Observation, imported: Observation) -> Observation:
-    if not loaded.loaded or loaded.crashes:
+    if not loaded.loaded or loaded.crashes or _RETURNED_NULL in (imported.error or ""):
         return loaded
     return replace(imported, ops=loaded.ops, kernels=loaded.kernels)
 
@@ -194,9 +185,16 @@ def _hung(result: Observation) -> bool:
     return any(crash.hung for crash in result.crashes)
 
 
-def _import_job(file: Path) -> Job:
-    return Job(Action.IMPORT_ALONE, str(file), module=module_name(file))
+def _job(action: Action, stage: Stage, candidate: Candidate) -> Job:
+    file = stage.binaries[candidate.path]
+    return Job(
+        action,
+        str(file),
+        candidate.entry_points,
+        module=module_name(file),
+        other_frameworks=candidate.other_frameworks,
+    )
 
 
-def _top_package(file: Path) -> Path | None:
-    return next((folder for folder in file.parents if folder.parent.name in _SITES), None)
+def _run(session: Session, label: str, jobs: Mapping[str, Job]) -> dict[str, Observation]:
+    return dict(zip(jobs, session.run(label, list(jobs.values())), strict=True))

@@ -12,6 +12,7 @@ class Step(StrEnum):
 
     FRAMEWORK = "framework"
     LOAD = "load"
+    LISTING = "listing"
     PLUGIN = "plug-in"
     SHAPE_INFERENCE = "shape-inference"
     IMPORT = "import"
@@ -30,6 +31,12 @@ class Candidate:
     """For a plug-in, the functions that the framework calls to initialise it."""
     is_frameworks: bool = False
     """Whether the framework itself ships it. Such libraries repeat built-in ops, or go unused."""
+    owner: str = ""
+    """The name of the package that it belongs to."""
+    is_misfit: bool = False
+    """Whether it wants a symbol that the framework lacks, which no preparation can make up for."""
+    other_frameworks: tuple[str, ...] = ()
+    """The modules of the other frameworks that it links."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,11 +76,18 @@ class Observation:
     """The exception that the load raised."""
     missing_module: str | None = None
     """The Python module whose absence was that exception."""
+    wanted_by_users: str | None = None
+    """The absent Python module that kept the binary's package from preparing for it."""
     crashes: tuple[Crash, ...] = ()
     printed: int = 0
     """How many bytes it wrote to stdout and stderr."""
     mapped: frozenset[str] = frozenset()
     """The real paths of the libraries that came in with it."""
+
+    @property
+    def complaint(self) -> str:
+        """The exception, or else what was printed before a crash."""
+        return self.error or "".join(crash.output for crash in self.crashes)
 
     @property
     def registered_nothing(self) -> bool:
@@ -89,12 +103,21 @@ class Duplicate:
     """The target's other library with these op names. None if the framework already has them."""
 
 
+@dataclass(frozen=True)
+class Duplicates:
+    found: tuple[Duplicate, ...] = ()
+    uncounted: tuple[str, ...] = ()
+    """The libraries that couldn't be searched for any."""
+    alternatives: tuple[tuple[str, str], ...] = ()
+    """Pairs of builds of the same ops, of which their package loads only one."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadResults:
     """The results of one --load. Paths are relative to the target's root."""
 
     framework: str = ""
-    """The framework's title and version, such as "TensorFlow 2.19.1"."""
+    """The framework's title and version."""
     broken: Observation | None = None
     """How importing the framework failed, if it did. There are no other results then."""
     observations: dict[str, Observation] = field(default_factory=dict)
@@ -102,13 +125,13 @@ class LoadResults:
     """The target's binaries that were loaded by the framework or by a candidate."""
     leftovers: tuple[str, ...] = ()
     """The framework's own libraries that don't load, and that none of its code would load."""
-    duplicates: tuple[Duplicate, ...] = ()
-    uncounted: tuple[str, ...] = ()
-    """The libraries whose dropped ops couldn't be listed."""
+    duplicates: Duplicates = Duplicates()
+    taken_names: frozenset[str] = frozenset()
+    """The framework's own ops and namespaces, if it refuses a library that repeats one."""
 
 
 def import_failure(broken: Observation) -> str:
-    """Says in one line how the import failed. TensorFlow buries the cause in pages of advice."""
+    """Says in one line how the import failed. The cause may be buried in pages of advice."""
     if broken.error is None:
         return str(broken.crashes[0])
     lines = [line.strip() for line in broken.error.splitlines()]

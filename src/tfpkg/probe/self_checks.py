@@ -10,12 +10,11 @@ from tfpkg.core.concurrency import Progress
 from tfpkg.model.package import Package
 from tfpkg.probe.interpreter import Interpreter
 from tfpkg.probe.model import Observation
+from tfpkg.probe.profile import profile_of
 from tfpkg.probe.session import Action, BrokenFrameworkError, Job, Session, open_session
 from tfpkg.probe.stage import Stage, staged
 
-_TALKATIVE = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
-"""TensorFlow names a library that it can't open only in its verbose log."""
-_WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+_WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 _KEPT_LOG = 1 << 16
 
 
@@ -43,7 +42,7 @@ def run_self_checks(
     progress: Progress,
 ) -> SelfChecks:
     """Unlike the loading of libraries, this keeps the user's LD_LIBRARY_PATH: CUDA may be there."""
-    imposed = _TALKATIVE | _WITHOUT_GPU | {"XLA_FLAGS": ""}
+    imposed = {**profile_of(interpreter.framework).check_variables, **_WITHOUT_GPU, "XLA_FLAGS": ""}
     if library_path := variables.get("LD_LIBRARY_PATH"):
         # The child has another working folder.
         imposed["LD_LIBRARY_PATH"] = ":".join(map(os.path.abspath, library_path.split(":")))

@@ -15,11 +15,12 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from tfpkg.core.concurrency import Progress
+from tfpkg.core.concurrency import Progress, usable_cores
 from tfpkg.core.errors import InputError
 from tfpkg.core.log import get_logger
 from tfpkg.probe.interpreter import child_command, child_variables
 from tfpkg.probe.model import Crash, Observation, Step
+from tfpkg.probe.profile import profile_of
 from tfpkg.probe.stage import Stage
 
 log = get_logger(__name__)
@@ -39,6 +40,7 @@ class Action(StrEnum):
     DECLARE = "declare"
     IMPORT_ALONE = "import-alone"
     IMPORT_WITH_PACKAGE = "import-with-package"
+    IMPORT_USERS = "import-users"
     CHECK_CUDA = "check-cuda"
     READ_XLA_FLAGS = "read-xla-flags"
 
@@ -53,6 +55,9 @@ class Job:
     """Ops up to this one, in sorted order, have had their shape inference."""
     module: str = ""
     preloaded: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    """The modules of the binary's package that may prepare for it, and are imported first."""
+    other_frameworks: tuple[str, ...] = ()
     xla_flags: str = ""
     fresh: bool = False
     """Whether to run the job in a new interpreter instead of a fork."""
@@ -78,6 +83,7 @@ class Session:
         self._has_threads = greeting["threads"] > 1
         self.version: str = greeting["version"]
         self.mapped: frozenset[str] = frozenset(greeting["mapped"])
+        self.taken_names: frozenset[str] = frozenset(greeting["taken_names"])
 
     def run(self, label: str, jobs: Sequence[Job]) -> list[Observation]:
         """Runs the jobs in parallel, and returns their observations in the order of the jobs."""
@@ -136,6 +142,7 @@ class Session:
             kernels=tuple(outcome["kernels"]) if "kernels" in outcome else None,
             error=self._stage.show(outcome["error"]) if "error" in outcome else None,
             missing_module=outcome.get("missing_module"),
+            wanted_by_users=outcome.get("wanted_by_users"),
             crashes=() if outcome.get("finished") else (_crash(outcome, step, output),),
             printed=outcome["printed"],
             mapped=frozenset(outcome.get("mapped", ())),
@@ -151,8 +158,8 @@ def open_session(
     variables: Mapping[str, str] | None = None,
 ) -> Iterator[Session]:
     """Starts a session, or raises BrokenFrameworkError. No process outlives the `with` block."""
-    with _keeper(stage, {**child_variables(), **(variables or {})}) as channel:
-        workers = len(os.sched_getaffinity(0))
+    with _keeper(stage, variables or {}) as channel:
+        workers = usable_cores()
         site = str(stage.site_packages or "")
         steps = str(stage.framework.probe_folder)
         log.debug("importing %s with %s", stage.framework.title, stage.python)
@@ -212,9 +219,11 @@ class _Channel:
 
 
 @contextmanager
-def _keeper(stage: Stage, variables: dict[str, str]) -> Iterator[_Channel]:
-    home = stage.scratch / "work"
+def _keeper(stage: Stage, variables: Mapping[str, str]) -> Iterator[_Channel]:
+    home, profile = stage.scratch / "work", profile_of(stage.framework)
     home.mkdir()
+    kept = {name: value for name, value in child_variables().items() if name not in profile.unset}
+    imposed = {name: value.format(home=home) for name, value in profile.variables.items()}
     read_end, write_end = os.pipe()
     with (
         open(read_end, "rb", buffering=0) as theirs,
@@ -226,7 +235,7 @@ def _keeper(stage: Stage, variables: dict[str, str]) -> Iterator[_Channel]:
             stderr=subprocess.DEVNULL,
             pass_fds=[read_end],
             cwd=home,
-            env=variables | {"TMPDIR": str(home), "KERAS_HOME": str(home)},
+            env={**kept, **imposed, **variables, "TMPDIR": str(home)},
             # Ctrl-C must not reach the keeper before it has ended the others.
             start_new_session=True,
         ) as keeper,

@@ -24,7 +24,8 @@ from tfpkg.containers.archives import unpack
 from tfpkg.core.errors import InputError
 from tfpkg.ecosystems.known import installed_path
 from tfpkg.model.package import Distribution, Package, Placeholder
-from tfpkg.probe.interpreter import Importable, Interpreter
+from tfpkg.probe.interpreter import Interpreter
+from tfpkg.probe.profile import Importable
 
 _ANY_SITE = re.compile(r"^lib/python\d+\.\d+t?/site-packages(?=/)")
 

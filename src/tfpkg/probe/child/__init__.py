@@ -2,6 +2,6 @@
 
     tfpkg -> keeper -> server -> one worker per job
 
-The keeper runs no foreign code, so it is always there to clean up. The server imports TensorFlow
-once. Each worker is a fork of it, and may die in any way.
+The keeper runs no foreign code, so it is always there to clean up. The server imports the
+framework once. Each worker is a fork of it, and may die in any way.
 """

@@ -15,7 +15,8 @@ from typing import Any, Dict, Iterator, List
 from . import processes, worker
 
 POLL_SECONDS = 0.005
-KEPT_OUTPUT = 2000
+KEPT_OUTPUT = 1 << 15
+"""Enough for an exception's message, and the stack trace that follows it."""
 IMPORT_LOG = "import.log"
 Message = Dict[str, Any]
 
@@ -39,6 +40,7 @@ def main(scratch: str) -> None:
     gc.disable()  # A collection in a fork would copy every page of the framework's objects.
     greeting = {
         "version": steps.version,
+        "taken_names": getattr(steps, "taken_names", []),
         "threads": len(os.listdir("/proc/self/task")),
         "mapped": sorted(worker.mapped_files()),
     }

@@ -16,5 +16,5 @@ if __name__ == "__main__":
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
     module, arguments = sys.argv[1], sys.argv[2:]
-    del sys.argv[1:]  # TensorFlow parses the command line for flags.
+    del sys.argv[1:]  # A framework may parse the command line for flags.
     importlib.import_module("." + module, package.__name__).main(*arguments)

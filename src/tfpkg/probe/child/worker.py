@@ -8,6 +8,7 @@ import importlib.util
 import json
 import os
 import sys
+import traceback
 import types
 from typing import Any, Callable, Dict, Set
 
@@ -69,6 +70,8 @@ def main(journal_path: str, job: str, settings: str) -> None:
 
 def work(job: Job, steps: Any, journal: Journal) -> None:
     try:
+        for module in job["other_frameworks"]:
+            importlib.import_module(module)
         ACTIONS[job["action"]](job, steps, journal)
     except ModuleNotFoundError as error:
         journal.note(error=describe(error), missing_module=error.name)
@@ -91,9 +94,44 @@ def _import_alone(job: Job, steps: Any, journal: Journal) -> None:
 
 def _import_with_package(job: Job, steps: Any, journal: Journal) -> None:
     journal.note(step="import")
-    module = importlib.import_module(job["module"])
+    _run_users(job, journal, lambda: job["module"] in sys.modules)
+    # The package may have failed after it had imported the module.
+    module = sys.modules.get(job["module"]) or importlib.import_module(job["module"])
     is_this_file = os.path.samefile(module.__file__ or "", job["path"])
     journal.note(loaded=is_this_file, mapped=sorted(mapped_files() - steps.mapped))
+
+
+class _Opening(BaseException):
+    """Stops a package at the moment when it would open the library under test."""
+
+
+def _load(job: Job, steps: Any, journal: Journal) -> None:
+    """Loads a library, after whatever its `users` do before they open it."""
+    real_path, open_library = os.path.realpath(job["path"]), ctypes.CDLL.__init__
+
+    def intercept(library: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
+        if name and os.path.realpath(os.fsdecode(name)) == real_path:
+            raise _Opening
+        open_library(library, name, *arguments, **options)
+
+    ctypes.CDLL.__init__ = intercept  # type: ignore[method-assign, assignment]
+    with contextlib.suppress(_Opening):
+        _run_users(job, journal, lambda: real_path in mapped_files())
+    ctypes.CDLL.__init__ = open_library  # type: ignore[method-assign]
+    steps.load(job, journal.note)
+
+
+def _run_users(job: Job, journal: Journal, is_done: Callable[[], bool]) -> None:
+    """Imports the modules that use a binary. One that fails may still have prepared for it."""
+    for user in job["users"]:
+        if is_done():
+            return
+        try:
+            importlib.import_module(user)
+        except ModuleNotFoundError as error:
+            journal.note(wanted_by_users=error.name)
+        except Exception:
+            traceback.print_exc()
 
 
 def _check_cuda(job: Job, steps: Any, journal: Journal) -> None:
@@ -113,10 +151,11 @@ def _log_to(path: str) -> None:
 
 
 ACTIONS: Dict[str, Callable[[Job, Any, Journal], None]] = {
-    "load": lambda job, steps, journal: steps.load(job, journal.note),
+    "load": _load,
     "declare": lambda job, steps, journal: steps.declare(job, journal.note),
     "import-alone": _import_alone,
     "import-with-package": _import_with_package,
+    "import-users": lambda job, steps, journal: _run_users(job, journal, lambda: False),
     "check-cuda": _check_cuda,
     "read-xla-flags": _read_xla_flags,
 }

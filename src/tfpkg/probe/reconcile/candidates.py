@@ -40,6 +40,9 @@ def choose(audit: Audit, interpreter: Interpreter) -> Iterator[Candidate | Skip]
                 is_extension=is_extension,
                 entry_points=audit.framework.entry_points(linked.binary),
                 is_frameworks=is_own or is_part_of_jax(linked.link.location),
+                owner=audit.owner_of(linked).name,
+                is_misfit=_is_misfit(audit, linked),
+                other_frameworks=_other_frameworks(audit, linked),
             )
     for reason, paths in left_out.items():
         yield LOAD_FAILED.skip(f"{some(map(posixpath.basename, paths))}: {reason}")
@@ -49,6 +52,19 @@ def must_register(audit: Audit, linked: LinkedBinary) -> bool:
     """Whether registering ops is all that the binary is there for. A helper may only offer to."""
     is_root = linked.link.libraries[0].location not in audit.needed
     return linked.role is Role.OP_LIBRARY and is_root and not _is_frameworks(audit, linked)
+
+
+def _is_misfit(audit: Audit, linked: LinkedBinary) -> bool:
+    """A binary that doesn't link the framework may count on its package to make that global."""
+    framework = audit.framework
+    is_linked = any(map(framework.owns_library, linked.binary.dynamic.needed))
+    return is_linked and any(framework.owns_symbol(each.name) for each in linked.link.undefined)
+
+
+def _other_frameworks(audit: Audit, linked: LinkedBinary) -> tuple[str, ...]:
+    names = [each.name for each in linked.runtime.conditions.also_imported if each.entry]
+    frameworks = audit.registry.frameworks
+    return tuple(each.module for each in frameworks if any(map(each.owns_part, names)))
 
 
 def _is_frameworks(audit: Audit, linked: LinkedBinary) -> bool:

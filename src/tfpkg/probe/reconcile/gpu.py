@@ -1,4 +1,4 @@
-"""Lets TensorFlow's and JAX's own checks of CUDA and XLA_FLAGS overrule the prediction."""
+"""Lets the frameworks' own checks of CUDA and XLA_FLAGS overrule the prediction."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tfpkg.core.findings import Finding, Remark, Result, Severity, TargetReport
 from tfpkg.core.text import some
 from tfpkg.probe.interpreter import JAX, Interpreter
 from tfpkg.probe.model import Observation, import_failure
+from tfpkg.probe.profile import profile_of
 from tfpkg.probe.reconcile.findings import broken_framework, clipped
 from tfpkg.probe.self_checks import SelfChecks, run_self_checks
 from tfpkg.shell.words import Undecidable
@@ -36,20 +37,23 @@ _UNOPENED = {"absent", "broken"}
 def with_self_checks(
     audit: Audit,
     report: TargetReport,
-    interpreters: Sequence[Interpreter],
+    imported: Sequence[Interpreter],
+    untried: Sequence[Interpreter],
     timeout: float,
     progress: Progress,
 ) -> TargetReport:
-    """Asks each framework of an installed environment. The first is known to import."""
-    flags, builds = _flags_in_force(audit), builds_in_use(audit)
+    """Asks each framework of an installed environment. Those in `imported` are known to import."""
+    in_force, builds = _flags_in_force(audit), builds_in_use(audit)
     library_path = audit.conditions.variables.get("LD_LIBRARY_PATH")
     accepted = []
-    for interpreter in interpreters:
+    for interpreter in (*imported, *untried):
         framework = interpreter.framework
-        build = next((each for each in builds if each.is_jax == (framework is JAX)), None)
+        has_xla = profile_of(framework).has_xla
+        flags = in_force * has_xla
+        build = next((b for b in builds if has_xla and b.is_jax == (framework is JAX)), None)
         if build and build.is_jax and audit.conditions.variables.get(SKIP_VARIABLE):
             build = None
-        if not (flags or build or library_path) and interpreter is interpreters[0]:
+        if not (flags or build or library_path) and interpreter in imported:
             continue
         seen = run_self_checks(
             audit.package,
@@ -63,15 +67,15 @@ def with_self_checks(
         )
         if seen.broken:
             finding = broken_framework(audit, framework, seen.broken, report.findings)
-            if interpreter is interpreters[0] and library_path:
+            if interpreter in imported and library_path:
                 finding = _due_to_library_path(finding, framework.module, seen.broken)
             report = with_results(report, audit, [finding])
         if seen.cuda and build:
             report = _after_cuda_check(audit, report, build, framework.title, seen.cuda)
         results = list(_flag_results(report, framework.title, seen))
         report = with_results(report, audit, results)
-        accepted.append(bool(seen.flags and seen.flags.loaded))
-    if flags and flags == audit.conditions.variables.get(VARIABLE) and all(accepted):
+        accepted += [bool(seen.flags and seen.flags.loaded)] if flags else []
+    if accepted and all(accepted) and in_force == audit.conditions.variables.get(VARIABLE):
         report = _withdrawn(audit, report, _predicted_aborts(report, ""), "XLA accepts the flags")
     return report
 

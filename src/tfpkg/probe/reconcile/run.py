@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfpkg.auditing.base import Audit, LinkedBinary
 from tfpkg.auditing.run import rule_names, run_checks, with_results, without_rules
 from tfpkg.core.concurrency import Progress, silent
+from tfpkg.core.errors import UsageError
 from tfpkg.core.findings import BinaryReport, Finding, Remark, Result, Skip, TargetReport
 from tfpkg.core.text import count, some
 from tfpkg.model.binary import Role
@@ -22,11 +23,33 @@ from tfpkg.probe.reconcile import findings
 from tfpkg.probe.reconcile.candidates import choose, must_register
 from tfpkg.probe.reconcile.findings import LOAD_FAILED, OP_DUPLICATE
 from tfpkg.probe.reconcile.gpu import with_self_checks
+from tfpkg.probe.reconcile.obstacles import absence, not_loaded, platform_obstacle
 from tfpkg.xla.builds import JAX_PACKAGE
 
 LOAD_RULES = rule_names([findings.CHECK])
 TIMEOUT = 60.0
 """The time limit for one library, in seconds. Released libraries take less than a second."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What is to be loaded into one framework."""
+
+    part: Audit
+    interpreter: Interpreter
+    candidates: list[Candidate]
+    skips: list[Skip]
+
+    @classmethod
+    def of(cls, part: Audit, interpreter: Interpreter) -> _Plan:
+        chosen = list(choose(part, interpreter))
+        candidates = [each for each in chosen if isinstance(each, Candidate)]
+        return cls(part, interpreter, candidates, [e for e in chosen if isinstance(e, Skip)])
+
+    @property
+    def is_empty(self) -> bool:
+        """In an environment, even the framework's import alone is worth trying."""
+        return not self.candidates and not self.part.package.installed
 
 
 def reconcile(
@@ -39,29 +62,59 @@ def reconcile(
 ) -> TargetReport:
     """Loads the target, and returns the static `report` corrected by what happened.
 
-    Raises a TfpkgError if `python` can't import the framework.
+    Raises a TfpkgError if `python` can import none of the frameworks that the target needs.
     """
-    interpreters = _interpreters(audit, python)
-    report = _load(audit, report, interpreters[0], timeout, progress)
-    is_broken = any(each.rule in LOAD_RULES and not each.path for each in report.findings)
-    if audit.package.installed and not is_broken:
-        report = with_self_checks(audit, report, interpreters, timeout, progress)
+    obstacles = [(part, platform_obstacle(part.platform)) for part in audit.parts]
+    parts = [part for part, obstacle in obstacles if obstacle is None]
+    results: list[Result] = [skip for _, why in obstacles if why for skip in not_loaded(why)]
+    wanted = [_Plan.of(part, describe_python(python, part.framework)) for part in parts]
+    plans = [plan for plan in wanted if _can_import(audit, plan.interpreter)]
+    jax = _jax(audit, python, is_needed=not plans)
+    if jax and not plans and parts:
+        plans, jax = [_Plan.of(parts[0], jax)], None
+    absent = [plan for plan in wanted if not any(plan.part is each.part for each in plans)]
+    if not plans and (needed := [plan for plan in absent if not plan.is_empty]):
+        titles = " or ".join(plan.part.framework.title for plan in needed)
+        raise UsageError(
+            f"{needed[0].interpreter.executable} has no {titles} to load into; "
+            "name a Python that has one with --python, or use --resolve"
+        )
+    for plan in absent:
+        results += not_loaded(absence(plan.part, len(plan.candidates))) if plan.candidates else ()
+    results += (skip for plan in (*plans, *absent) for skip in plan.skips)
+    if not results and all(plan.is_empty for plan in plans):
+        results.append(Remark("--load found no op library, plug-in or extension module to load"))
+    report = with_results(without_rules(report, LOAD_RULES), audit, results)
+    known, imported = audit, []
+    for plan in (each for each in plans if not each.is_empty):
+        seen = load_candidates(
+            *(audit.package, audit.against, plan.candidates, plan.interpreter),
+            timeout=timeout,
+            progress=progress,
+        )
+        if seen.broken:
+            report = _with_broken(plan, report, seen.broken)
+        else:
+            known, report = _with_seen(known, plan, report, seen, timeout)
+            imported.append(plan.interpreter)
+    if audit.package.installed and imported:
+        report = with_self_checks(audit, report, imported, [jax] if jax else [], timeout, progress)
     return replace(report, skipped=tuple(map(without_advice_to_load, report.skipped)))
 
 
-def _interpreters(audit: Audit, python: Path) -> list[Interpreter]:
-    """The Python, once for each framework to import in it. Libraries are loaded into the first."""
-    main, packages = describe_python(python, audit.framework), [audit.package, *audit.against]
-    has_main = can_import(main, packages)
+def _can_import(audit: Audit, interpreter: Interpreter) -> bool:
+    return can_import(interpreter, [audit.package, *audit.against])
+
+
+def _jax(audit: Audit, python: Path, *, is_needed: bool) -> Interpreter | None:
+    """The Python with JAX, if an environment has that, or if it can stand in for a framework."""
     has_ops = any(linked.role in (Role.OP_LIBRARY, Role.PLUGIN) for linked in audit.binaries)
-    # TensorFlow 2.12 requires jax but not jaxlib, and never imports it.
-    wants_jax = audit.package.installed and audit.prefix.provides(JAX_PACKAGE)
-    if not wants_jax and (has_main or (has_ops and not audit.package.installed)):
-        return [main]
+    # Some frameworks require jax without jaxlib, and never import it.
+    is_installed = audit.package.installed and audit.prefix.provides(JAX_PACKAGE)
+    if not is_installed and (not is_needed or (has_ops and not audit.package.installed)):
+        return None
     jax = describe_python(python, JAX)
-    if not can_import(jax, packages):
-        return [main]
-    return [main, jax] if has_main else [jax]
+    return jax if _can_import(audit, jax) else None
 
 
 def without_advice_to_load(skip: Skip) -> Skip:
@@ -72,46 +125,35 @@ def without_advice_to_load(skip: Skip) -> Skip:
     return replace(skip, reason="; ".join(clauses)) if clauses else skip
 
 
-def _load(
-    audit: Audit, report: TargetReport, interpreter: Interpreter, timeout: float, progress: Progress
-) -> TargetReport:
-    framework = interpreter.framework
-    chosen = list(choose(audit, interpreter))
-    candidates = [each for each in chosen if isinstance(each, Candidate)]
-    skips = [each for each in chosen if isinstance(each, Skip)]
-    report = without_rules(report, LOAD_RULES)
-    if not candidates and not audit.package.installed:
-        nothing = Remark("--load found no op library, plug-in or extension module to load")
-        return with_results(report, audit, skips or [nothing])
-    seen = load_candidates(
-        audit.package, audit.against, candidates, interpreter, timeout=timeout, progress=progress
-    )
-    if seen.broken:
-        broken = findings.broken_framework(audit, framework, seen.broken, report.findings)
-        return with_results(report, audit, _nothing_loaded(broken, framework.module), LOAD_RULES)
-    seen, excuses = _excuse(seen, audit)
-    report = _overrule(report, audit, seen)
-    libraries = {each.path for each in candidates if each.is_library}
+def _with_seen(
+    audit: Audit, plan: _Plan, report: TargetReport, seen: LoadResults, timeout: float
+) -> tuple[Audit, TargetReport]:
+    """Corrects the whole audit and its report by what was seen in one framework."""
+    seen, excuses = _excuse(seen, plan.part)
+    real = corrected(audit, seen)
+    if real.binaries != audit.binaries:
+        report = _overrule(report, real)
+    libraries = {each.path for each in plan.candidates if each.is_library}
     binaries = tuple(_observed(each, seen, each.path in libraries) for each in report.binaries)
     results: list[Result] = [
-        *_observed_findings(audit, seen, report.findings, timeout),
+        *_observed_findings(plan.part, seen, report.findings, timeout),
         *_remarks(seen, libraries, report.binaries, binaries),
-        *skips,
         *excuses,
     ]
-    return with_results(replace(report, binaries=binaries), audit, results, LOAD_RULES)
+    return real, with_results(replace(report, binaries=binaries), audit, results, LOAD_RULES)
 
 
 def corrected(audit: Audit, results: LoadResults) -> Audit:
-    binaries = (replace(each, link=_real_link(audit, each, results)) for each in audit.binaries)
+    binaries = (replace(each, link=_real_link(each, results)) for each in audit.binaries)
     return replace(audit, binaries=tuple(binaries))
 
 
-def _nothing_loaded(finding: Finding, module: str) -> Iterator[Result]:
-    yield finding
-    for rule in findings.CHECK.rules:
-        if rule.name != finding.rule:
-            yield rule.skip(f"nothing can be loaded until `import {module}` works")
+def _with_broken(plan: _Plan, report: TargetReport, broken: Observation) -> TargetReport:
+    framework = plan.interpreter.framework
+    finding = findings.broken_framework(plan.part, framework, broken, report.findings)
+    skips = not_loaded(f"nothing can be loaded until `import {framework.module}` works")
+    results: list[Result] = [finding, *(skip for skip in skips if skip.rule != finding.rule)]
+    return with_results(report, plan.part, results, LOAD_RULES)
 
 
 def _excuse(seen: LoadResults, audit: Audit) -> tuple[LoadResults, list[Skip]]:
@@ -124,7 +166,7 @@ def _excuse(seen: LoadResults, audit: Audit) -> tuple[LoadResults, list[Skip]]:
         else:
             kept[path] = observation
     skips = [LOAD_FAILED.skip(f"{some(names)}: {reason}") for reason, names in excused.items()]
-    if uncounted := some(map(posixpath.basename, seen.uncounted)):
+    if uncounted := some(map(posixpath.basename, seen.duplicates.uncounted)):
         skips.append(OP_DUPLICATE.skip(f"the ops that {uncounted} asks for couldn't be listed"))
     return replace(seen, observations=kept), skips
 
@@ -137,19 +179,20 @@ def _excuse_for(observation: Observation, linked: LinkedBinary, audit: Audit) ->
         unknown += [symbol.name for symbol in linked.link.unknown_symbols]
     if linked.unchecked and name in unknown:
         return linked.unchecked.reason
-    if module := observation.missing_module:
+    # The prediction counts on the package's preparations, and those never ran.
+    unprepared = observation.wanted_by_users if linked.link.loads else None
+    if not observation.loaded and (module := observation.missing_module or unprepared):
         own = f"/{module.partition('.')[0]}/"
         if not any(own in f"/{path}" for path in audit.package.binaries):
-            return f"imports {module}; install that, or pass a --python that has it"
+            who = "imports" if observation.missing_module else "its package imports"
+            return f"{who} {module}; install that, or pass a --python that has it"
     return None
 
 
-def _overrule(report: TargetReport, audit: Audit, seen: LoadResults) -> TargetReport:
-    real = corrected(audit, seen)
-    if real.binaries == audit.binaries:
-        return report
+def _overrule(report: TargetReport, audit: Audit) -> TargetReport:
+    """Judges the links again, as `audit` has them after loading."""
     checks = [check for check in audit.registry.checks if check.judges_links]
-    link_rules, results = rule_names(checks), run_checks(real, checks)
+    link_rules, results = rule_names(checks), run_checks(audit, checks)
     standing = {(each.rule, each.path) for each in results if isinstance(each, Finding)}
     results += [
         Remark(f"{finding.path} does load, so its {finding.rule} finding is withdrawn")
@@ -180,15 +223,20 @@ def _observed_findings(
 ) -> Iterator[Finding]:
     # A library whose ops were all dropped as duplicates has op-duplicate's finding.
     registrars = {linked.path for linked in audit.binaries if must_register(audit, linked)}
-    registrars -= {*seen.uncounted, *(duplicate.path for duplicate in seen.duplicates)}
+    registrars -= {*seen.duplicates.uncounted, *(each.path for each in seen.duplicates.found)}
     for path, observation in seen.observations.items():
-        others = [finding for finding in static if finding.path == path]
+        repeated = [
+            *findings.repetition(audit, path, observation, seen.taken_names, seen.framework)
+        ]
+        yield from repeated
+        others = [*repeated, *(finding for finding in static if finding.path == path)]
         if observation.error:
             yield from findings.failure(audit, path, observation.error, others, seen.framework)
         elif path in registrars and observation.registered_nothing:
             yield findings.no_ops(audit, path, others, seen.framework)
-        yield from findings.crashes(audit, path, observation, others, timeout, seen.framework)
-    for duplicate in seen.duplicates:
+        known = [*repeated, *static]
+        yield from findings.crashes(audit, path, observation, known, timeout, seen.framework)
+    for duplicate in seen.duplicates.found:
         yield findings.duplicate(audit, duplicate, seen.framework)
 
 
@@ -203,6 +251,9 @@ def _remarks(
         if before.loads not in (None, after.loads) and after.path not in seen.leftovers:
             change = "to load, but doesn't" if before.loads else "to fail, but loads"
             yield Remark(f"{after.path} was predicted {change}: the observation wins")
+    for pair in seen.duplicates.alternatives:
+        names = " and ".join(map(posixpath.basename, pair))
+        yield Remark(f"{names} are builds of the same ops, so a process can load only one of them")
     if seen.leftovers:
         names = some(map(posixpath.basename, seen.leftovers))
         yield Remark(f"{names} can't be loaded, but nothing tries to, so that is harmless")
@@ -228,19 +279,19 @@ def _summary(seen: LoadResults, libraries: Sequence[BinaryReport]) -> str:
     return f"in {seen.framework}: {'; '.join(parts) or 'the import succeeded'}"
 
 
-def _real_link(audit: Audit, linked: LinkedBinary, results: LoadResults) -> Link:
+def _real_link(linked: LinkedBinary, results: LoadResults) -> Link:
     link, seen = linked.link, results.observations.get(linked.path)
     sound = Link(location=link.location, libraries=link.libraries)
     if seen is None:
         return sound if linked.path in results.brought_in else link
     if seen.loaded:
         return sound
-    name = audit.platform.blamed_name(seen.error or "")
+    name = linked.runtime.platform.blamed_name(seen.error or "")
     if seen.error is None or name is None or name in _predicted_names(link):
         return link
     # The loader names one fault only, so the others that were predicted still stand.
     known = replace(link, unknown_libraries=(), unknown_symbols=())
-    return audit.linker.with_observed_fault(known, seen.error) or link
+    return linked.runtime.linker.with_observed_fault(known, seen.error) or link
 
 
 def _predicted_names(link: Link) -> set[str]:
