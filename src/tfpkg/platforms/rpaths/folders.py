@@ -175,11 +175,7 @@ class Folders:
 
 
 def _can_serve(library: Binary, user: Binary) -> bool:
-    return library.platform == user.platform and not _machines(library).isdisjoint(_machines(user))
-
-
-def _machines(binary: Binary) -> set[str]:
-    return {binary.machine}
+    return library.platform == user.platform and user.machine in library.machines
 
 
 def _distance(folder: str, origin: str) -> int:
