@@ -4,7 +4,7 @@ import tarfile
 from contextlib import suppress
 
 from support.reading import entry, header
-from tfpkg.containers.safety import validated
+from tfpkg.containers.safety import Budget, validated
 from tfpkg.containers.tar import BLOCK, walk_tar
 from tfpkg.core.errors import TfpkgError
 
@@ -22,7 +22,7 @@ def with_checksums(data: bytes) -> bytes:
 
 def run(data: bytes) -> None:
     with suppress(TfpkgError):
-        for member in validated(walk_tar(iter([with_checksums(data)])), len(data)):
+        for member in validated(walk_tar(iter([with_checksums(data)])), Budget(len(data)), "input"):
             assert not {"", ".", ".."} & set(member.name.split("/"))
             assert len(member.read()) == member.size
 

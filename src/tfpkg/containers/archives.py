@@ -12,8 +12,8 @@ from pathlib import Path
 from tfpkg.containers.base import Consumed, Container
 from tfpkg.containers.conda import CondaArchive, is_info
 from tfpkg.containers.folder import read_head
-from tfpkg.containers.safety import validated
-from tfpkg.containers.tar import TarBz2
+from tfpkg.containers.safety import Budget, validated
+from tfpkg.containers.tar import TARS
 from tfpkg.containers.zip import Zip
 from tfpkg.core.errors import InputError, blaming
 from tfpkg.model.members import (
@@ -28,15 +28,11 @@ from tfpkg.model.members import (
 _OWNER_CAN_USE = 0o600
 _NO_SPECIAL_BITS = 0o777
 _OTHER_FORMATS = {
-    b"\x1f\x8b": "a gzip file, such as a source archive",
-    b"\xfd7zXZ": "an xz file",
-    b"\x28\xb5\x2f\xfd": "a bare zstd file",
     b"!<arch>": "a static library or a Debian package",
     b"version https://git-lfs": "a Git LFS pointer",
 }
-_TAR_MAGIC_AT = 257
 
-CONTAINERS: dict[str, Container] = {each.name: each for each in (CondaArchive(), Zip(), TarBz2())}
+CONTAINERS: dict[str, Container] = {each.name: each for each in (CondaArchive(), Zip(), *TARS)}
 """In the order in which they are tried. A .conda is also a zip file, so it comes first."""
 
 
@@ -47,38 +43,48 @@ def container_of(path: Path, head: bytes) -> Container:
             return container
     if not head:
         raise InputError("it is empty")
-    raise InputError(f"it is {_describe(head)}, not a conda package, a wheel or a library")
+    raise InputError(
+        f"it is {_describe(head)}, not a conda package, a wheel, a jar, a tarball or a library"
+    )
 
 
 @contextmanager
 def open_archive(
-    path: Path, container: Container, consumed: Consumed = lambda _: None
+    path: Path,
+    container: Container,
+    consumed: Consumed = lambda _: None,
+    budget: Budget | None = None,
 ) -> Iterator[Iterable[Member]]:
     """The members in their stored order.
 
     No name leaves the root or passes through a symlink, but a symlink's text may lead anywhere.
     A file may come twice, as in some released packages, and then the last one counts.
+    `budget` is for an archive that lies in another.
     """
     with container.open(path, consumed) as unchecked:
-        checked = validated(unchecked, path.stat().st_size)
+        checked = validated(unchecked, budget or Budget(path.stat().st_size), path)
         yield list(checked) if container.random_access else checked
 
 
-def members(path: Path, consumed: Consumed = lambda _: None) -> Generator[Member]:
+def members(
+    path: Path, consumed: Consumed = lambda _: None, budget: Budget | None = None
+) -> Generator[Member]:
     """Like `open_archive`, for one pass over an archive whose format isn't known yet."""
     with blaming(path):
         container = container_of(path, read_head(path))
-        with open_archive(path, container, consumed) as entries:
+        with open_archive(path, container, consumed, budget) as entries:
             yield from entries
 
 
-def unpack(path: Path, folder: Path) -> None:
+def unpack(
+    path: Path, folder: Path, consumed: Consumed = lambda _: None, budget: Budget | None = None
+) -> None:
     """Unpacks every member, metadata included, into `folder`.
 
     Existing files are replaced, and nothing is written through an existing link. Symlinks keep
     their text, so they may lead outside `folder`: take care in following them.
     """
-    with blaming(path), closing(members(path)) as entries:
+    with blaming(path), closing(members(path, consumed, budget)) as entries:
         folder.mkdir(parents=True, exist_ok=True)
         made = {""}
         for member in entries:
@@ -165,8 +171,6 @@ def _describe(head: bytes) -> str:
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             return description
-    if head.startswith(b"ustar", _TAR_MAGIC_AT):
-        return "an uncompressed tar file"
     start = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if start.startswith(b"<"):
         return "an HTML or XML page (a server's error, saved by a failed download?)"

@@ -33,10 +33,15 @@ class Rewrite:
 class Container(Protocol):
     """One way to store files. It doesn't interpret them, and leaves safety to `archives`."""
 
-    name: str
-    suffix: str
-    random_access: bool
-    """Whether members can be read in any order, more than once, and from several threads."""
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def suffix(self) -> str: ...
+
+    @property
+    def random_access(self) -> bool:
+        """Whether members can be read in any order, more than once, and from several threads."""
 
     def matches(self, path: Path, head: bytes) -> bool:
         """Whether the file is in this format. `head` is its first bytes."""

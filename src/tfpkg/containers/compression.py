@@ -6,8 +6,10 @@ Compression uses every core, and its output doesn't depend on how many there are
 from __future__ import annotations
 
 import bz2
+import lzma
 import os
 import queue
+import struct
 import sys
 import threading
 import zlib
@@ -15,6 +17,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
@@ -40,6 +43,10 @@ _BZIP2_END_MARK = f"{0x177245385090:048b}"
 
 ZSTD_LEVEL = 3
 DEFLATE_LEVEL = 3
+XZ_PRESET = 3
+
+_MAX_XZ_MEMORY = 130 << 20  # A dictionary of 128 MB, and the decoder's own state.
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\x03"  # No name and no time.
 
 _DEFLATE_PIECE = 1 << 20
 _DEFLATE_END = b"\x03\x00"  # An empty last block.
@@ -88,6 +95,30 @@ def unzstd(source: Iterable[bytes]) -> Iterator[bytes]:
 
 def unbzip2(source: Iterable[bytes]) -> Iterator[bytes]:
     return _decompress(source, bz2.BZ2Decompressor, "bzip2")
+
+
+def gunzip(source: Iterable[bytes]) -> Iterator[bytes]:
+    start = partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP)
+    return _decompress(source, start, "gzip", padding=b"\0")
+
+
+def unxz(source: Iterable[bytes]) -> Iterator[bytes]:
+    start = partial(lzma.LZMADecompressor, lzma.FORMAT_XZ, _MAX_XZ_MEMORY)
+    return _decompress(source, start, "xz", padding=b"\0")
+
+
+def read_file(
+    decompress: Callable[[Iterable[bytes]], Iterator[bytes]],
+    path: Path,
+    consumed: Callable[[int], None],
+) -> Generator[bytes]:
+    """Like `read_bzip2_file`, for a format that one thread decompresses."""
+    with path.open("rb", buffering=0) as stream:
+        packed = iter(partial(stream.read, CHUNK), b"")
+        with closing(read_ahead(decompress(packed))) as chunks:
+            for chunk in chunks:
+                consumed(stream.tell())
+                yield chunk
 
 
 def read_bzip2_file(path: Path, consumed: Callable[[int], None]) -> Generator[bytes]:
@@ -158,6 +189,26 @@ def deflate(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield _DEFLATE_END
 
 
+def gzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    crc = size = 0
+
+    def measured() -> Iterator[bytes]:
+        nonlocal crc, size
+        for chunk in chunks:
+            crc, size = zlib.crc32(chunk, crc), size + len(chunk)
+            yield chunk
+
+    yield _GZIP_HEADER
+    yield from deflate(measured())
+    yield struct.pack("<II", crc, size % (1 << 32))
+
+
+def xz(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = lzma.LZMACompressor(preset=XZ_PRESET)
+    yield from map(compressor.compress, chunks)
+    yield compressor.flush()
+
+
 def bzip2(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """One stream, spliced from blocks that were compressed apart.
 
@@ -178,14 +229,19 @@ def bzip2(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _decompress(
-    source: Iterable[bytes], start: Callable[[], Decompressor], method: str
+    source: Iterable[bytes], start: Callable[[], Decompressor], method: str, padding: bytes = b""
 ) -> Iterator[bytes]:
-    """Decompresses one stream, or several in a row, as parallel compressors write them."""
+    """Decompresses one stream, or several in a row, as parallel compressors write them.
+
+    Any number of the byte `padding` may follow a stream.
+    """
     stream, streams, size = start(), 1, 0
     try:
         for data in source:
             while data or not (stream.needs_input or stream.eof):
                 if stream.eof:
+                    if not (data := data.lstrip(padding)):
+                        break
                     stream, streams = start(), streams + 1
                     if streams > _FREE_STREAMS + size // _MIN_AVERAGE_STREAM:
                         raise InputError(f"its {method} data is cut into too many tiny streams")
@@ -193,7 +249,7 @@ def _decompress(
                     size += len(chunk)
                     yield chunk
                 data = stream.unused_data if stream.eof else b""
-    except (OSError, OverflowError, _IsalError, zstd.ZstdError) as error:
+    except (OSError, OverflowError, _IsalError, lzma.LZMAError, zstd.ZstdError) as error:
         # An error with an errno comes from the disk. libbz2's OSError has none.
         if getattr(error, "errno", None):
             raise

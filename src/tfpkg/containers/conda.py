@@ -36,9 +36,11 @@ class CondaArchive:
 
     def matches(self, path: Path, head: bytes) -> bool:
         names = _names_in(path) if head.startswith(ZIP_STARTS) else set()
-        # A wheel may hold a .tar.zst as data.
+        # A wheel may hold a .tar.zst as data, and so may a zip of a build's results.
         is_wheel = any(name.partition("/")[0].endswith(".dist-info") for name in names)
-        return not is_wheel and any(n.endswith(".tar.zst") and "/" not in n for n in names)
+        parts = [name for name in names if name.endswith(".tar.zst") and "/" not in name]
+        is_named = any(name.startswith(("info-", "pkg-")) for name in parts)
+        return not is_wheel and bool(parts) and (is_named or "metadata.json" in names)
 
     def open(self, path: Path, consumed: Consumed) -> AbstractContextManager[Iterable[Member]]:
         """The members of the info part come first."""

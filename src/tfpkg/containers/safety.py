@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from threading import Lock
 
 from tfpkg.core import limits
 from tfpkg.core.errors import InputError
@@ -10,21 +11,49 @@ from tfpkg.core.text import encode
 from tfpkg.model.members import Kind, Member, is_outside
 
 
-def validated(unchecked: Iterable[Member], archive_size: int) -> Iterator[Member]:
+class Budget:
+    """The limits on size and on names, which an archive shares with all that are nested in it."""
+
+    def __init__(self, archive_size: int) -> None:
+        self._allowed = limits.max_unpacked_bytes(archive_size)
+        self._used: dict[Hashable, tuple[int, int, int]] = {}
+        self._members = self._name_bytes = self._unpacked = 0
+        self._lock = Lock()
+
+    def record(self, archive: Hashable, members: int, name_bytes: int, unpacked: int) -> None:
+        """Records what one archive holds so far. One that is read twice counts once."""
+        with self._lock:
+            before = self._used.get(archive, (0, 0, 0))
+            if members >= before[0]:
+                self._used[archive] = members, name_bytes, unpacked
+                self._members += members - before[0]
+                self._name_bytes += name_bytes - before[1]
+                self._unpacked += unpacked - before[2]
+
+    def check(self) -> None:
+        limits.check_member_count(self._members)
+        if self._unpacked > self._allowed:
+            raise InputError(f"it unpacks to over {self._allowed >> 30} GB, the limit for its size")
+        if self._name_bytes > limits.MAX_ALL_NAMES_BYTES:
+            limit = limits.MAX_ALL_NAMES_BYTES >> 20
+            raise InputError(f"its members' names are over the limit of {limit} MB in all")
+
+
+def validated(unchecked: Iterable[Member], budget: Budget, archive: Hashable) -> Iterator[Member]:
     tree = _Tree()
-    allowed = limits.max_unpacked_bytes(archive_size)
     unpacked = 0
     sizes: dict[str, int] = {}
     for count, member in enumerate(unchecked, 1):
-        limits.check_member_count(count)
         is_hardlink = member.kind is Kind.HARDLINK
         sizes[member.name] = sizes.get(member.link or "", 0) if is_hardlink else member.size
         unpacked += sizes[member.name]
-        if unpacked > allowed:
-            raise InputError(f"it unpacks to over {allowed >> 30} GB, the limit for its size")
-        if member.name or member.kind is not Kind.DIRECTORY:
+        is_root = not member.name and member.kind is Kind.DIRECTORY
+        if not is_root:
             _check_names(member)
             tree.add(member)
+        budget.record(archive, max(count, tree.count), tree.name_bytes, unpacked)
+        budget.check()
+        if not is_root:
             yield member
 
 
@@ -45,7 +74,11 @@ class _Tree:
 
     def __init__(self) -> None:
         self._kinds: dict[str, Kind] = {"": Kind.DIRECTORY}
-        self._name_bytes = 0
+        self.name_bytes = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._kinds) - 1
 
     def add(self, member: Member) -> None:
         name, kind = member.name, member.kind
@@ -67,8 +100,4 @@ class _Tree:
 
     def _record(self, name: str, kind: Kind, link_size: int = 0) -> None:
         self._kinds[name] = kind
-        self._name_bytes += len(name) + link_size
-        limits.check_member_count(len(self._kinds) - 1)
-        if self._name_bytes > limits.MAX_ALL_NAMES_BYTES:
-            limit = limits.MAX_ALL_NAMES_BYTES >> 20
-            raise InputError(f"its members' names are over the limit of {limit} MB in all")
+        self.name_bytes += len(name) + link_size

@@ -1,4 +1,4 @@
-"""Tar streams, and the .tar.bz2 container.
+"""Tar streams, and the containers that are one such stream.
 
 Headers are parsed here, because the tarfile module is slower than decompression and has no limits.
 """
@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import struct
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -53,24 +54,72 @@ _TAR_TYPES = {
 }
 
 
-class TarBz2:
-    name = "tar"
-    suffix = ".tar.bz2"
+@dataclass(frozen=True, kw_only=True)
+class Tar:
+    """A tar stream under one kind of compression."""
+
+    name: str
+    suffix: str
+    magic: tuple[bytes, ...]
+    magic_at: int = 0
+    read: Callable[[Path, Consumed], Generator[bytes]]
+    compress: Callable[[Iterable[bytes]], Iterator[bytes]]
     random_access = False
 
     def matches(self, path: Path, head: bytes) -> bool:
-        return head.startswith(b"BZh")
+        return head.startswith(self.magic, self.magic_at)
 
     @contextmanager
     def open(self, path: Path, consumed: Consumed) -> Iterator[Iterable[Member]]:
-        with closing(compression.read_bzip2_file(path, consumed)) as chunks:
+        with closing(self.read(path, consumed)) as chunks:
             yield walk_tar(chunks)
 
     def write(self, rewrite: Rewrite, stream: BinaryIO) -> None:
-        stream.writelines(compression.bzip2(tar_stream(rewrite.members)))
+        stream.writelines(self.compress(tar_stream(rewrite.members)))
 
     def can_be_renamed(self, path: Path, stem: str) -> bool:
         return True
+
+
+TARS = (
+    # It is tried first, since it starts with a member's name, which may look like any magic number.
+    Tar(
+        name="plain-tar",
+        suffix=".tar",
+        magic=(_POSIX_MAGIC, b"ustar  \0"),
+        magic_at=257,
+        read=partial(compression.read_file, iter),
+        compress=iter,
+    ),
+    Tar(
+        name="tar",
+        suffix=".tar.bz2",
+        magic=(b"BZh",),
+        read=compression.read_bzip2_file,
+        compress=compression.bzip2,
+    ),
+    Tar(
+        name="tar.gz",
+        suffix=".tar.gz",
+        magic=(b"\x1f\x8b",),
+        read=partial(compression.read_file, compression.gunzip),
+        compress=compression.gzip,
+    ),
+    Tar(
+        name="tar.xz",
+        suffix=".tar.xz",
+        magic=(b"\xfd7zXZ",),
+        read=partial(compression.read_file, compression.unxz),
+        compress=compression.xz,
+    ),
+    Tar(
+        name="tar.zst",
+        suffix=".tar.zst",
+        magic=(b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"),  # pzstd starts with a skippable frame.
+        read=partial(compression.read_file, compression.unzstd),
+        compress=compression.zstandard,
+    ),
+)
 
 
 def walk_tar(chunks: Iterator[bytes]) -> Iterator[Member]:

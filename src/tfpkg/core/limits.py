@@ -12,6 +12,8 @@ MAX_JSON_VALUES = 1_500_000
 MAX_REQUIREMENTS = 5000
 MAX_TEXT_BYTES = 16 << 20
 MAX_KEPT_BYTES = 96 << 20
+MAX_NESTING = 3
+"""How many zip files or tarballs may lie around a package."""
 
 _ALWAYS_ALLOWED_BYTES = 4 << 30
 _MAX_UNPACKED_BYTES = 32 << 30

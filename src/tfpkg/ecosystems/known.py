@@ -6,23 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfpkg.core.errors import InputError
 from tfpkg.ecosystems.base import Ecosystem, Records
 from tfpkg.ecosystems.conda import CondaEcosystem
 from tfpkg.ecosystems.installed import read_site, revise_installed_records
+from tfpkg.ecosystems.jar import JarEcosystem
 from tfpkg.ecosystems.wheel import WheelEcosystem
 from tfpkg.model.members import Manifest, Revisions
-from tfpkg.model.package import BARE_LIBRARY, FOLDER, EcosystemName, Metadata, Package
+from tfpkg.model.package import EcosystemName, Metadata, Package
 
 
 class NoEcosystem(WheelEcosystem):
-    """Plain folders and bare libraries, which have no metadata. Versions compare as pip's do."""
+    """Plain folders, tarballs and bare libraries have no metadata. Versions compare as pip's."""
 
     name = EcosystemName.NONE
     containers: tuple[str, ...] = ()
 
     def claims(self, container: str, paths: Sequence[str]) -> bool:
-        return container in (FOLDER, BARE_LIBRARY)
+        return True
 
     def is_manifest_file(self, path: str) -> bool:
         return False
@@ -33,6 +33,7 @@ class NoEcosystem(WheelEcosystem):
     def installed_path(self, package: Package, path: str, site: str) -> str | None:
         if package.is_bare_library:
             return f"lib/{path}"
+        path = path.removeprefix(package.wrapper)
         return path if package.is_prefix else f"{site}/{path}"
 
     def revise_records(self, package: Package, revisions: Revisions, records: Records) -> None:
@@ -43,18 +44,13 @@ class NoEcosystem(WheelEcosystem):
 
 
 ECOSYSTEMS: dict[EcosystemName, Ecosystem] = {
-    each.name: each for each in (CondaEcosystem(), WheelEcosystem(), NoEcosystem())
+    each.name: each for each in (CondaEcosystem(), WheelEcosystem(), JarEcosystem(), NoEcosystem())
 }
 """In the order in which they may claim a package."""
 
 
 def ecosystem_of(container: str, paths: Sequence[str] = ()) -> Ecosystem:
-    for ecosystem in ECOSYSTEMS.values():
-        if ecosystem.claims(container, paths):
-            return ecosystem
-    raise InputError(
-        f"it is a {container} file with neither a wheel's .dist-info nor conda's .tar.zst parts"
-    )
+    return next(each for each in ECOSYSTEMS.values() if each.claims(container, paths))
 
 
 def installed_path(package: Package, path: str, site: str) -> str | None:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tfpkg.core.text import decode
 from tfpkg.ecosystems.known import installed_path
+from tfpkg.ecosystems.native_folders import NativeFolder, jar_layout, native_folders
 from tfpkg.model.binary import Binary
 from tfpkg.model.package import Metadata, Package, same_name
 
@@ -29,11 +30,29 @@ _MAX_PATH = 4096
 _MAX_TEXT = 1 << 20
 
 
+def prefixes_for(packages: Sequence[Package], read_binary: BinaryReader) -> list[Prefix]:
+    """One prefix, except for a jar, which gets one for each platform, with what is given for it."""
+    target, *others = packages
+    prefixes = []
+    for folder in native_folders(target) if target.is_jar else ():
+        fitting = (
+            p for p in others if not p.binaries or any(map(folder.takes, p.binaries.values()))
+        )
+        prefixes.append(Prefix([target, *fitting], read_binary, folder))
+    return prefixes or [Prefix(packages, read_binary)]
+
+
 class Prefix:
-    def __init__(self, packages: Sequence[Package], read_binary: BinaryReader) -> None:
+    def __init__(
+        self,
+        packages: Sequence[Package],
+        read_binary: BinaryReader,
+        native: NativeFolder | None = None,
+    ) -> None:
         """Lays out `packages`, of which the first is the target.
 
         Where two packages have the same file, the first wins. `read_binary` reads the real disk.
+        For a jar, `native` says which platform's libraries are laid out.
         """
         self.packages = tuple(packages)
         self.target = packages[0]
@@ -51,6 +70,8 @@ class Prefix:
         self._folders: dict[str, set[str]] = defaultdict(set)
         self._resolved: dict[str, str | None] = {"": ""}
         self._disk_binaries: dict[str, Binary | None] = {}
+        self._native = native
+        self._in_jars = jar_layout(packages, native)
         for package in packages:
             self._add(package)
         self._add_to_folder(f"{self.site_packages}/.")
@@ -60,6 +81,12 @@ class Prefix:
         """Every package that takes part, those installed in an environment included."""
         installed = (d.metadata for p in self.packages for d in p.distributions)
         return [*(p.metadata for p in self.packages), *installed]
+
+    @property
+    def own_binaries(self) -> dict[str, Binary]:
+        """The target's binaries that are judged here: for a jar, those of one platform."""
+        binaries = self.target.binaries
+        return {path: binaries[path] for path in self._native.places} if self._native else binaries
 
     @property
     def is_conda(self) -> bool:
@@ -86,6 +113,8 @@ class Prefix:
             return package.source
         if package.installed:
             return posixpath.normpath(f"{package.source}/{path}")
+        if in_jar := self._in_jars.get((id(package), path)):
+            return f"{self.root}/{in_jar[0]}"
         inside = installed_path(package, path, self._site)
         if inside is None:
             return f"{_VIRTUAL_TOP}/{package.metadata.name}/{path}"
@@ -186,6 +215,8 @@ class Prefix:
         for path, file in package.files.items():
             if file.link and _PYTHON_FOLDER.fullmatch(path):
                 # conda links lib/python3.1 to the real folder. Here the two are already merged.
+                continue
+            if package.is_jar and not self._in_jars.get((id(package), path), ("", False))[1]:
                 continue
             location = self.place(package, path)
             if location not in self._files:

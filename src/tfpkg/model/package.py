@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -12,6 +13,9 @@ from tfpkg.model.build_path import PathScan
 
 FOLDER, BARE_LIBRARY = "folder", "library"
 """The two values of `Storage.container` that name no archive format."""
+
+_SITE = re.compile(r"lib(64)?/python[^/]*/site-packages/")
+_PREFIX_FOLDERS = ("bin/", "etc/", "include/", "lib/", "lib64/", "share/")
 
 
 class EcosystemName(StrEnum):
@@ -59,6 +63,11 @@ class Metadata:
     @property
     def is_conda(self) -> bool:
         return self.ecosystem is EcosystemName.CONDA
+
+    @property
+    def is_for_installer(self) -> bool:
+        """Whether pip or conda installs it, so that it lists its dependencies and its files."""
+        return self.ecosystem in (EcosystemName.CONDA, EcosystemName.PIP)
 
 
 @dataclass(frozen=True)
@@ -167,9 +176,14 @@ class Package(Storage):
     @cached_property
     def is_prefix(self) -> bool:
         """Whether its files are laid out as a prefix, and not as the inside of site-packages."""
-        site = re.compile(r"lib(64)?/python[^/]*/site-packages/")
-        usual = ("bin/", "etc/", "include/", "lib/", "lib64/", "share/")
-        return any(map(site.match, self.files)) or all(p.startswith(usual) for p in self.files)
+        paths = [path.removeprefix(self.wrapper) for path in self.files]
+        return any(map(_SITE.match, paths)) or all(p.startswith(_PREFIX_FOLDERS) for p in paths)
+
+    @cached_property
+    def wrapper(self) -> str:
+        """For a tarball, the folder around all its files, such as "ops-1.0/". Otherwise ""."""
+        is_tarball = self.is_archive and self.metadata.ecosystem is EcosystemName.NONE
+        return wrapper_of(self.files) if is_tarball else ""
 
     def owner(self, path: str) -> Distribution | None:
         return next(iter(self.owners(path)), None)
@@ -185,6 +199,15 @@ class Package(Storage):
             for path in distribution.files:
                 owners[path] = (*owners.get(path, ()), distribution)
         return owners
+
+
+def wrapper_of(paths: Collection[str]) -> str:
+    """The single top folder of an archive, with its "/", unless Python would import that folder."""
+    top = next(iter(paths), "").partition("/")[0]
+    if not all(path.startswith(f"{top}/") for path in paths):
+        return ""
+    holds_site = any(_SITE.match(path, len(top) + 1) for path in paths)
+    return f"{top}/" if holds_site or not top.isidentifier() else ""
 
 
 def same_name(one: str, other: str) -> bool:

@@ -12,13 +12,17 @@ from pathlib import Path
 
 from tfpkg.containers.archives import open_archive
 from tfpkg.containers.base import Container
+from tfpkg.containers.safety import Budget
+from tfpkg.containers.tar import Tar
 from tfpkg.core.cache import Cache, content_hash, stamp
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.log import get_logger
 from tfpkg.core.text import encode
-from tfpkg.ecosystems.known import ecosystem_of
+from tfpkg.ecosystems.base import Ecosystem
+from tfpkg.ecosystems.bundles import BundleError, marks_bundle
+from tfpkg.ecosystems.known import ECOSYSTEMS, ecosystem_of
 from tfpkg.model.members import Manifest
-from tfpkg.model.package import Package
+from tfpkg.model.package import EcosystemName, Package
 from tfpkg.reading.assemble import Meter, Reading, assemble_package, scanning
 from tfpkg.reading.base import ScanRequest
 from tfpkg.reading.pool import SMALL_JOB_BYTES
@@ -39,9 +43,17 @@ class SizeSeen:
 
 
 def read_archive(
-    path: Path, container: Container, request: ScanRequest, cache: Cache | None, progress: Progress
+    path: Path,
+    container: Container,
+    request: ScanRequest,
+    cache: Cache | None,
+    progress: Progress,
+    budget: Budget | None = None,
 ) -> Package:
-    scan = _scan_in_any_order if container.random_access else _scan_stream
+    """Raises BundleError for an archive that only holds other packages."""
+    scan = functools.partial(
+        _scan_in_any_order if container.random_access else _scan_stream, budget=budget
+    )
     if cache is None:
         return scan(path, container, request, progress).package
     before, size = stamp([path], trusting=True), path.stat().st_size
@@ -69,27 +81,48 @@ def read_archive(
 
 
 def _scan_stream(
-    path: Path, container: Container, request: ScanRequest, progress: Progress
+    path: Path,
+    container: Container,
+    request: ScanRequest,
+    progress: Progress,
+    budget: Budget | None,
+    ecosystem: Ecosystem | None = None,
 ) -> Reading:
-    ecosystem = ecosystem_of(container.name)
+    plain = ECOSYSTEMS[EcosystemName.NONE]
+    ecosystem = ecosystem or ecosystem_of(container.name)
     meter = Meter(progress, path, path.stat().st_size)
     with (
         _large_streams if meter.total > SMALL_JOB_BYTES else nullcontext(),
         scanning(ecosystem, request, meter, streamed=True, compressed=True) as scanner,
-        open_archive(path, container, meter.move_to) as entries,
+        open_archive(path, container, meter.move_to, budget) as entries,
     ):
         for member in entries:
+            if ecosystem is plain:
+                _refuse_bundle(path, [member.name])
             scanner.add(member)
-        manifest = ecosystem.manifest(scanner.info)
+        # Only at its end is a .tar.bz2 known to be a plain tarball, and no conda package.
+        is_plain = isinstance(container, Tar) and not scanner.info
+        manifest = (plain if is_plain else ecosystem).manifest(scanner.info)
+    if is_plain and ecosystem is not plain:
+        _refuse_bundle(path, scanner.scanned)
+        if any(map(ecosystem.is_metadata, scanner.scanned)):
+            return _scan_stream(path, container, request, progress, budget, plain)
     return assemble_package(scanner, path, container.name, manifest)
 
 
 def _scan_in_any_order(
-    path: Path, container: Container, request: ScanRequest, progress: Progress
+    path: Path,
+    container: Container,
+    request: ScanRequest,
+    progress: Progress,
+    budget: Budget | None,
 ) -> Reading:
-    """Scans a wheel, metadata first, so that a malformed one is refused before the slow part."""
-    with open_archive(path, container) as entries:
-        ecosystem = ecosystem_of(container.name, [member.name for member in entries])
+    """Scans a zip file, metadata first, so that a malformed one is refused before the slow part."""
+    with open_archive(path, container, budget=budget) as entries:
+        names = [member.name for member in entries]
+        ecosystem = ecosystem_of(container.name, names)
+        if ecosystem.name is EcosystemName.NONE:
+            _refuse_bundle(path, names)
         meter = Meter(progress, path, sum(member.size for member in entries))
         with scanning(ecosystem, request, meter, compressed=True) as scanner:
             scanner.add_all([m for m in entries if ecosystem.is_manifest_file(m.name)])
@@ -97,6 +130,11 @@ def _scan_in_any_order(
             scanner.add_all([m for m in entries if m.name not in scanner.info])
         manifest = _respelled(manifest, scanner.scanned)
         return assemble_package(scanner, path, container.name, manifest)
+
+
+def _refuse_bundle(path: Path, names: Iterable[str]) -> None:
+    if name := next(filter(marks_bundle, names), None):
+        raise BundleError(f"{path}: it is no package itself, but holds {name!r}; unpack it")
 
 
 def _respelled(manifest: Manifest, names: Iterable[str]) -> Manifest:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
+from typing import TYPE_CHECKING
 
 from tfpkg.core.cache import Cache, known_hash
 from tfpkg.core.concurrency import KeyedMemo, Progress, silent
 from tfpkg.core.errors import InputError, blaming
 from tfpkg.core.log import get_logger
+from tfpkg.ecosystems.bundles import INSTALLED_SUFFIXES, NoPackageError
+from tfpkg.ecosystems.jar import without_other_systems
 from tfpkg.ecosystems.known import ECOSYSTEMS
 from tfpkg.ecosystems.wheel.metadata import platforms_in_name
 from tfpkg.model.binary import Binary
@@ -26,6 +30,9 @@ from tfpkg.model.package import (
 )
 from tfpkg.reading.base import ScanRequest
 
+if TYPE_CHECKING:
+    from tfpkg.containers.safety import Budget
+
 log = get_logger(__name__)
 
 
@@ -38,6 +45,7 @@ class PackageReader:
         """Set to stop the readings and downloads of other threads."""
         self._progress = progress
         self._packages: KeyedMemo[Package] = KeyedMemo()
+        self._has_garbage = False
 
     def progress(self, label: str, done: int, total: int) -> None:
         """Reports progress. Once the reader is closing it raises, which ends the caller's work."""
@@ -45,12 +53,24 @@ class PackageReader:
             raise InputError("the run was stopped")
         self._progress(label, done, total)
 
-    def read(self, path: Path) -> Package:
-        return self._packages.get(os.path.abspath(path), lambda: self.read_again(path))
+    def read(self, path: Path, budget: Budget | None = None) -> Package:
+        """`budget` is that of the archive which this one was taken from."""
+        return self._packages.get(os.path.abspath(path), lambda: self.read_again(path, budget))
 
-    def read_again(self, path: Path) -> Package:
+    def read_again(self, path: Path, budget: Budget | None = None) -> Package:
         """Reads a package afresh, since it may have changed after `read`."""
-        return read_package(path, self.request, cache=self.cache, progress=self.progress)
+        if self._has_garbage:
+            self._has_garbage = False
+            gc.collect()  # A linked package is part of cycles, which only this frees.
+        return read_package(
+            path, self.request, cache=self.cache, progress=self.progress, budget=budget
+        )
+
+    def forget(self, package: Package) -> None:
+        """Lets go of a package, so that its memory is freed before the next is read."""
+        if os.path.exists(package.source):  # One that was only recalled couldn't be read again.
+            self._packages.discard(lambda kept: kept.source == package.source)
+            self._has_garbage = True
 
     def recall(self, sha256: str, path: Path) -> bool:
         """Lets `read` answer for an archive that is gone, if the cache knows its contents."""
@@ -61,7 +81,12 @@ class PackageReader:
 
 
 def read_package(
-    path: Path, request: ScanRequest, *, cache: Cache | None = None, progress: Progress = silent
+    path: Path,
+    request: ScanRequest,
+    *,
+    cache: Cache | None = None,
+    progress: Progress = silent,
+    budget: Budget | None = None,
 ) -> Package:
     """Reads an archive, a folder, a library or an environment. `progress` may raise to stop it."""
     with blaming(path):
@@ -79,7 +104,7 @@ def read_package(
             from tfpkg.reading.archive import read_archive
 
             container = CONTAINERS[storage.container]
-            package = _named(read_archive(path, container, request, cache, progress), path)
+            package = _named(read_archive(path, container, request, cache, progress, budget), path)
         else:
             package = _read_loose(_absolute(path), storage, request, cache, progress)
     log.debug(
@@ -172,11 +197,31 @@ def _read_loose(
 
 
 def _named(package: Package, path: Path) -> Package:
-    """Sets the source and a wheel's platform tags from the file's name, which the cache ignores."""
+    """Adds what only the file's name tells, which the cache ignores, such as a wheel's tags."""
     metadata = package.metadata
     if metadata.ecosystem is EcosystemName.PIP and (platforms := platforms_in_name(path.name)):
         metadata = replace(metadata, platforms=platforms)
+    if metadata.ecosystem is EcosystemName.NONE:
+        # A jar needs no manifest.
+        if package.container == "zip" and path.suffix == ".jar":
+            metadata = replace(metadata, ecosystem=EcosystemName.JAVA)
+        else:
+            _check_plain_archive(package, path)
+    if package.container == "zip" and metadata.ecosystem is not EcosystemName.PIP:
+        package = without_other_systems(package)
     return replace(package, source=str(_absolute(path)), metadata=metadata)
+
+
+def _check_plain_archive(package: Package, path: Path) -> None:
+    """An archive without metadata is read as a folder, unless it passes itself off as a package."""
+    is_zip = package.container == "zip"
+    neither = "a zip file with neither a wheel's .dist-info nor conda's .tar.zst parts"
+    if path.suffix in INSTALLED_SUFFIXES:
+        raise InputError(f"it is {neither if is_zip else 'a tarball with no info/index.json'}")
+    if is_zip and not (package.binaries or package.foreign or package.damaged):
+        raise NoPackageError(f"it is {neither}, and with no package or library in it")
+    if not package.files:
+        raise NoPackageError("it is an empty tarball")
 
 
 def _absolute(path: Path) -> Path:

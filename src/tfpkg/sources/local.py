@@ -10,14 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfpkg.core.errors import InputError, blaming
+from tfpkg.ecosystems.bundles import PACKAGE_NAME, TAR_SUFFIXES, ZIP_SUFFIXES
 from tfpkg.ecosystems.installed import is_environment
 from tfpkg.ecosystems.known import ECOSYSTEMS
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import Package
 
 _SUBDIR = re.compile(r"noarch|(linux|osx|win|freebsd|emscripten|wasi|zos)-\w+")
-# A conda archive's name has a version and a build, which tells it from a source archive.
-_ARCHIVE = re.compile(r"[^.].*\.(conda|whl)|[^.].*-[^-]+-[^-]+\.tar\.bz2", re.DOTALL)
 _BUILDER_MARKERS = {"repodata.json", "channeldata.json", "rattler-build-log.txt", "bld", "broken"}
 _BUILDER_LEFTOVER = re.compile(r"bld|broken|test|work|\w+_cache|.*_\d{13}")
 """A builder's work folders and caches, and broken/, which has the packages that failed a test."""
@@ -33,6 +32,8 @@ class FolderContents:
     libraries: list[Path] = field(default_factory=list)
     """Those that belong to no archive or environment."""
     zips: list[Path] = field(default_factory=list)
+    """Jars are among them. Like tarballs, they may or may not hold something to audit."""
+    tarballs: list[Path] = field(default_factory=list)
 
     @property
     def is_package(self) -> bool:
@@ -75,18 +76,6 @@ def survey(given: str | os.PathLike[str]) -> FolderContents | None:
     return contents
 
 
-def why_unopened(path: Path) -> str | None:
-    """Why a zip file, such as a CI artifact, keeps packages from an audit. None if it has none."""
-    try:
-        with zipfile.ZipFile(path) as bundle:
-            names = [name.rpartition("/")[2] for name in bundle.namelist()]
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return f"{path}: it is truncated or damaged, so any packages in it can't be audited"
-    if any(map(_ARCHIVE.fullmatch, names)):
-        return f"{path}: it is a zip file of packages; unzip it to have them audited"
-    return None
-
-
 def _search(contents: FolderContents) -> None:
     pending, seen = [(contents.folder, True)], set()
     while pending:
@@ -108,10 +97,12 @@ def _search(contents: FolderContents) -> None:
                     below += _folders_to_search(entry)
             elif is_named_as_library(entry.name):
                 contents.libraries.append(entry)
-            elif takes_archives and _ARCHIVE.fullmatch(entry.name):
+            elif takes_archives and PACKAGE_NAME.fullmatch(entry.name):
                 contents.archives.append(entry)
-            elif takes_archives and entry.suffix == ".zip":
+            elif takes_archives and entry.name.endswith(ZIP_SUFFIXES) and entry.name[0] != ".":
                 contents.zips.append(entry)
+            elif takes_archives and entry.name.endswith(TAR_SUFFIXES) and entry.name[0] != ".":
+                contents.tarballs.append(entry)
         pending += [(each, takes_archives) for each in reversed(below)]
 
 
@@ -152,6 +143,8 @@ def siblings(package: Package, others: Sequence[Package]) -> tuple[Package, ...]
 
     An output that isn't declared stays out, so that it can't hide a missing dependency.
     """
+    if package.is_jar:
+        return _class_path(package, others)
     satisfies = ECOSYSTEMS[package.metadata.ecosystem].satisfies
     chosen = {package.metadata.name: package}
     pending = list(package.metadata.depends)
@@ -164,6 +157,33 @@ def siblings(package: Package, others: Sequence[Package]) -> tuple[Package, ...]
             chosen[dependency.name] = best = max(variants, key=lambda o: _kinship(package, o))
             pending += [d for d in best.metadata.depends if not d.optional]
     return tuple(chosen.values())[1:]
+
+
+def one_of_each(package: Package, offered: Sequence[Package]) -> tuple[Package, ...]:
+    """Of the packages in a bundle, the variant of each that suits `package` best."""
+
+    def fit(other: Package) -> tuple[object, ...]:
+        machines = _processors(package), _processors(other)
+        is_same_python = other.metadata.python == package.metadata.python
+        return not machines[0].isdisjoint(machines[1]), is_same_python, _kinship(package, other)
+
+    variants: dict[object, list[Package]] = {}
+    for other in offered:
+        # A jar's variants are for different platforms, and each is laid out only for its own.
+        kind = frozenset(_processors(other)) if other.is_jar else None
+        variants.setdefault((other.metadata.name or other.source, kind), []).append(other)
+    return tuple(max(each, key=fit) for each in variants.values())
+
+
+def _class_path(jar: Package, others: Sequence[Package]) -> tuple[Package, ...]:
+    """A jar's dependencies aren't read, so the jars that came with it count as its class path."""
+    name = jar.metadata.name
+    jars = [o for o in others if o.is_jar and o.source != jar.source]
+    return one_of_each(jar, [other for other in jars if not name or other.metadata.name != name])
+
+
+def _processors(package: Package) -> set[tuple[str, str]]:
+    return {(binary.platform, binary.machine) for binary in package.binaries.values()}
 
 
 def _coexist(package: Package, other: Package) -> bool:
@@ -194,3 +214,15 @@ def _kinship(package: Package, other: Package) -> tuple[bool, int, list[int]]:
     shared = set(ours.build.split("_")) & set(theirs.build.split("_"))
     numbers = re.findall(r"\d{1,18}", f"{theirs.version} {theirs.build.rpartition('_')[2]}")
     return ours.version == theirs.version, len(shared), list(map(int, numbers))
+
+
+def why_unopened(path: Path) -> str | None:
+    """Why a zip file, such as a CI artifact, keeps packages from an audit. None if it has none."""
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            names = [name.rpartition("/")[2] for name in bundle.namelist()]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return f"{path}: it is truncated or damaged, so any packages in it can't be audited"
+    if any(map(PACKAGE_NAME.fullmatch, names)):
+        return f"{path}: it is a zip file of packages; unzip it to have them audited"
+    return None

@@ -1,0 +1,32 @@
+"""Tells by its members' names whether a zip file or a tarball is a bundle of other packages."""
+
+from __future__ import annotations
+
+import re
+
+from tfpkg.core.errors import InputError, UnreadableError
+
+# A conda archive's name has a version and a build, which tells it from a source archive.
+PACKAGE_NAME = re.compile(r"[^.].*\.(conda|whl)|[^.].*-[^-]+-[^-]+\.tar\.bz2", re.DOTALL)
+INSTALLED_SUFFIXES = (".conda", ".whl")
+"""Installers go by these, and refuse a file of such a name that is something else."""
+ZIP_SUFFIXES = (".zip", ".jar", ".war")
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.zst", ".tar.bz2", ".tbz2")
+
+_ARCHIVE_SUFFIXES = (*INSTALLED_SUFFIXES, *ZIP_SUFFIXES, *TAR_SUFFIXES)
+_INSTALLERS_RECORD = re.compile(
+    r"(^|/)(conda-meta/|pyvenv\.cfg$|info/index\.json$|bin/python3?$)|\.dist-info/"
+)
+
+
+class BundleError(UnreadableError):
+    """The archive holds packages or an environment, so it has to be unpacked to be read."""
+
+
+class NoPackageError(InputError):
+    """The archive is sound, but holds nothing that could be audited."""
+
+
+def marks_bundle(path: str) -> bool:
+    """Whether the file is another archive, or shows an unpacked package or an environment."""
+    return path.endswith(_ARCHIVE_SUFFIXES) or _INSTALLERS_RECORD.search(path) is not None
