@@ -29,14 +29,21 @@ class NativeFolder:
     """For each library's path in the jar, its path in the folder."""
 
     def takes(self, binary: Binary) -> bool:
-        return (binary.platform, binary.machine) == (self.platform, self.machine)
+        return binary.platform == self.platform and self.machine in binary.machines
 
 
-def native_folders(jar: Package) -> list[NativeFolder]:
-    """One for each system and processor, and one more for each further build, such as for GPUs."""
+def native_folders(jar: Package, beside: Sequence[Package] = ()) -> list[NativeFolder]:
+    """One for each system and processor, and one more for each further build, such as for GPUs.
+
+    A fat file goes with the first of its processors that the packages `beside` the jar are for.
+    """
+    given = {(b.platform, m) for p in beside for b in p.binaries.values() for m in b.machines}
     sources: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for path, binary in jar.binaries.items():
-        sources[binary.platform, binary.machine, posixpath.dirname(path)].append(path)
+        machine = next(
+            (m for m in binary.machines if (binary.platform, m) in given), binary.machine
+        )
+        sources[binary.platform, machine, posixpath.dirname(path)].append(path)
     builds: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
     for (platform, machine, _), paths in sorted(sources.items()):
         by_name = {posixpath.basename(path): path for path in paths}
@@ -65,18 +72,23 @@ def jar_layout(
     For the id of a jar and the path of a library, the result has its place in the prefix, and
     whether the process can see it. `own` is the target's folder, if the target is a jar.
     """
+    target = packages[0]
     folders = [(p, folder) for p in packages if p.is_jar for folder in native_folders(p)]
-    if own is None and folders:
-        binaries = packages[0].binaries.values()
+    if not folders:
+        return {}
+    if own:
+        folders.insert(0, (target, own))
+    else:
+        binaries = target.binaries.values()
         own = next((f for _, f in folders if any(map(f.takes, binaries))), folders[0][1])
-    layout, taken = {}, set()
+    layout: dict[tuple[int, str], tuple[str, bool]] = {}
+    taken: set[str] = set()
     # Of several builds of a library, the target's own comes first, and then the plainest.
-    for jar, folder in sorted(folders, key=lambda pair: pair[1] != own):
-        assert own is not None
+    for jar, folder in folders:
         for path, place in folder.places.items():
             is_seen = own.takes(jar.binaries[path]) and place not in taken
             home = own.name if is_seen else f"unused/{folder.name}"
-            layout[id(jar), path] = f"native/{home}/{place}", is_seen
+            layout.setdefault((id(jar), path), (f"native/{home}/{place}", is_seen))
             taken |= {place} if is_seen else set()
     return layout
 

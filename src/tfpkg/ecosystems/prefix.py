@@ -34,7 +34,7 @@ def prefixes_for(packages: Sequence[Package], read_binary: BinaryReader) -> list
     """One prefix, except for a jar, which gets one for each platform, with what is given for it."""
     target, *others = packages
     prefixes = []
-    for folder in native_folders(target) if target.is_jar else ():
+    for folder in native_folders(target, others) if target.is_jar else ():
         fitting = (
             p for p in others if not p.binaries or any(map(folder.takes, p.binaries.values()))
         )
