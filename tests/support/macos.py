@@ -1,5 +1,6 @@
 """Small Mach-O files, made with clang and lld and no SDK."""
 
+import struct
 import subprocess
 
 from support.build import make_wheel
@@ -71,3 +72,8 @@ def make_macos_wheel(folder, files, *, tag=TAG, **details):
 def objdump(path, *flags):
     command = ["llvm-objdump-19", "--macho", *flags, path]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def without_dyld_info(data):
+    """A thin file as linkers wrote it before macOS 10.6, with only a symbol table to go by."""
+    return data.replace(struct.pack("<II", 0x80000022, 48), struct.pack("<II", 0x7FFF, 48), 1)

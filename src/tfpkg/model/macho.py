@@ -43,7 +43,10 @@ class Slice:
     ordinals: tuple[int, ...] = ()
     """Where dyld looks for each group of the slice's `Dynamic.imports`."""
     reexports: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """For each export that another library defines, that library's ordinal and its name there."""
+    """For each export that another library defines, that library's ordinal and its name there.
+
+    `Dynamic.exports` leaves these out: an op often re-exports all that it takes from TensorFlow.
+    """
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def _read_slice(image: MachImage, request: ScanRequest) -> tuple[Slice, Dynamic]
 
 
 def _symbols(image: MachImage) -> tuple[list[Import], Exports, dict[str, tuple[int, str]]]:
-    """The imports that other images must define, the exports, and the re-exports."""
+    """The imports that other images must define, the definitions, and the re-exports."""
     imports = read_imports(image)
     # dyld looks up an image's own weak definitions too, and then finds at least those.
     sought_anywhere = {name for ordinal, name in imports if ordinal <= 0}
@@ -142,14 +142,14 @@ def _symbols(image: MachImage) -> tuple[list[Import], Exports, dict[str, tuple[i
     groups: dict[bytes, bytearray] = defaultdict(bytearray)
     reexports = {}
     for name, source in read_exports(image):
-        stored = name.removeprefix(b"_") + b"\0"
-        groups[stored[:HEAD]] += stored
-        if source:
-            if not 0 < source[0] <= len(image.dylibs):
-                raise DamagedBinaryError("it re-exports a symbol of a library that it doesn't name")
+        if source is None:
+            stored = name.removeprefix(b"_") + b"\0"
+            groups[stored[:HEAD]] += stored
+            if sought_anywhere and name in sought_anywhere:
+                own.add(name)
+        # Apple's linker also lists undefined names, with no library. A look-up of those fails.
+        elif 0 < source[0] <= len(image.dylibs):
             reexports[_neutral(name)] = source[0], _neutral(source[1])
-        elif sought_anywhere and name in sought_anywhere:
-            own.add(name)
     imports = [(n, name) for n, name in imports if n > 0 or n == MAIN_EXECUTABLE or name not in own]
     return imports, Exports.of_groups(groups), reexports
 

@@ -33,28 +33,36 @@ class _Lookup:
 
     may_be_systems: Callable[[str], bool]
     unknown: set[str] = field(default_factory=set)
-    _searched: set[tuple[Loaded, frozenset[str]]] = field(default_factory=set)
+    _answers: dict[tuple[Loaded, frozenset[str]], set[str]] = field(default_factory=dict)
 
     def lacking(self, names: set[str], image: Loaded, *, is_deep: bool, depth: int = 0) -> set[str]:
         """The names that an image doesn't export. `is_deep` adds the libraries it re-exports."""
         if image.binary is None:
             return {n for n in names if not (is_system_symbol(n) or self.may_be_systems(n))}
-        if depth:
-            visit = image, frozenset(names)
-            if depth > _MAX_REEXPORT_DEPTH or visit in self._searched:
-                return names
-            self._searched.add(visit)
+        visit = image, frozenset(names)
+        if visit not in self._answers:
+            self._answers[visit] = names  # A loop of re-exports finds nothing.
+            if depth < _MAX_REEXPORT_DEPTH:
+                self._answers[visit] = self._search(names, image, is_deep, depth)
+        return self._answers[visit]
+
+    def _search(self, names: set[str], image: Loaded, is_deep: bool, depth: int) -> set[str]:
+        assert image.binary is not None
         facts, rest = slice_in(image), names
         for exports in image.binary.dynamic.exports_matching(""):
             rest = rest - exports.among(rest)
+        forwarded = rest & facts.reexports.keys()
+        rest = rest - forwarded
         for dylib in facts.dylibs if is_deep else ():
             if rest and dylib.is_reexported:
                 rest = self._lacking_in_need(rest, image, dylib.install_name, is_deep, depth)
-        for name in names & facts.reexports.keys():
+        for name in forwarded:
             ordinal, other = facts.reexports[name]
             source = facts.dylibs[ordinal - 1].install_name
             if self._lacking_in_need({other}, image, source, is_deep, depth):
                 rest = rest | {name}
+            elif other in self.unknown:
+                self.unknown.add(name)
         return rest
 
     def _lacking_in_need(

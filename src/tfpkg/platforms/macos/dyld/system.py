@@ -30,7 +30,7 @@ _FOREIGN_TYPE = r"10tensorflow|3tsl|3xla|4absl|6google|5Eigen|N3c10|N2at|__cxx11
 _SYSTEM_C = (
     r"__cxa_|__gxx_|__dynamic_cast$|_Unwind_|dyld_stub_binder$|_tlv_|_{0,2}objc_|sel_|OBJC_\w+\$_NS"
     r"|_{0,2}k?(?:CF|NS|Sec|SSL[A-Z]|SC|IO)[A-Za-z]|_*(?:dispatch|os|xpc)_"
-    r"|(?:in|de)flate|gz[a-z]|crc32|adler32|(?:un)?compress|zlib|zError"
+    r"|(?:in|de)flate|gz[a-z]|crc32|adler32|(?:un)?compress|zlib|zError|(?:lib)?iconv"
 )
 """The C names of the runtimes and frameworks that every Python on a Mac has loaded."""
 
