@@ -17,6 +17,8 @@ from tfpkg.platforms.linux.platform import Linux
 from tfpkg.platforms.linux.rpaths import check as rpaths
 from tfpkg.platforms.linux.shared_state import proto_duplicate, static_tls
 from tfpkg.platforms.macos.platform import Macos
+from tfpkg.platforms.macos.rules import os_version, signatures
+from tfpkg.platforms.macos.rules import rpaths as macos_rpaths
 from tfpkg.probe.reconcile import findings as loading
 from tfpkg.xla import cuda_libraries, flags_check
 from tfpkg.xla import search as xla_search
@@ -38,7 +40,10 @@ REGISTRY = Registry(
         debug_mismatch.CHECK,
         proto_duplicate.CHECK,
         static_tls.CHECK,
+        signatures.CHECK,
+        os_version.CHECK,
         rpaths.CHECK,
+        macos_rpaths.CHECK,
         exec_stack.CHECK,
         build_paths.CHECK,
         gpu_code.CHECK,

@@ -92,6 +92,7 @@ def make_conda(
     constrains=(),
     placeholders=None,
     suffix=".conda",
+    subdir="linux-64",
 ):
     """`files` may hold Symlinks too; `placeholders` maps a path to (prefix, "text" or "binary")."""
     paths = []
@@ -107,7 +108,7 @@ def make_conda(
             entry["prefix_placeholder"], entry["file_mode"] = placeholders[path]
         paths.append(entry)
     index = {"name": name, "version": version, "build": build, "build_number": 0}
-    index |= {"depends": list(depends), "subdir": "linux-64"}
+    index |= {"depends": list(depends), "subdir": subdir}
     index |= {"constrains": list(constrains)} if constrains else {}
     info = {
         "info/index.json": json.dumps(index),

@@ -85,4 +85,6 @@ class Macos:
         return check_edited(path, expected)
 
     def verify_search_paths(self, package: Package) -> Iterator[Result]:
-        return iter(())
+        from tfpkg.platforms.macos.rules.rpaths import verify_with_lief
+
+        return verify_with_lief(package)

@@ -14,6 +14,7 @@ import stringzilla
 from tfpkg.core.errors import DamagedBinaryError, InputError
 from tfpkg.core.text import decode, encode
 from tfpkg.model.binary import Binary, Dynamic, Foreign, Imports
+from tfpkg.model.build_path import PathScan
 from tfpkg.model.exports import HEAD, Exports
 from tfpkg.model.macho import MAIN_EXECUTABLE, MachO, Slice
 from tfpkg.platforms.macos.macho import file as mach
@@ -21,6 +22,7 @@ from tfpkg.platforms.macos.macho.exports import read_exports
 from tfpkg.platforms.macos.macho.file import MachFile, MachImage
 from tfpkg.platforms.macos.macho.imports import Import, read_imports
 from tfpkg.platforms.macos.macho.magic import is_macho
+from tfpkg.platforms.macos.paths import scan_paths
 from tfpkg.platforms.macos.signature import read_signature
 from tfpkg.reading.base import ScanRequest
 
@@ -93,6 +95,7 @@ def _read_images(file: MachFile, images: list[MachImage], request: ScanRequest) 
         is_executable=images[0].type == mach.MH_EXECUTE,
         executable_stack=False,
         dynamic=dynamics[0],
+        paths=scan_paths(images, request.folders) if request.in_full else PathScan(),
         strings=tuple(dict.fromkeys(islice(strings, _MAX_STRINGS))),
         macho=MachO(slices, file.is_fat),
         other_slices={s.machine: d for s, d in zip(slices[1:], dynamics[1:], strict=True)},
