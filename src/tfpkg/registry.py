@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from tfpkg.auditing.base import Check, Registry
 from tfpkg.auditing.environment import interposition, library_path, requirements
-from tfpkg.auditing.rules import files, framework_duplicate, framework_pin, symbols, wrong_prefix
+from tfpkg.auditing.rules import (
+    files,
+    framework_duplicate,
+    framework_pin,
+    jars,
+    symbols,
+    wrong_prefix,
+)
 from tfpkg.build_paths import check as build_paths
 from tfpkg.cuda import check as gpu_code
 from tfpkg.cxx import compiler_abi
@@ -54,6 +61,7 @@ REGISTRY = Registry(
         framework_duplicate.CHECK,
         loading.CHECK,
         files.CHECK,
+        jars.CHECK,
         wrong_prefix.CHECK,
         # `tfpkg diff` shares an audit's cached readings, so its file is asked for here.
         Check(rules=(), run=None, texts=(PROTOBUF_HEADER,)),

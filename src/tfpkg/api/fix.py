@@ -107,6 +107,11 @@ def fix(
             written = str(folder) if folder else None
             return FixReport(target=given, output=written, repair=repair, audit=audit)
         with _guarded(run, path, output, dry_run):
+            if path.is_file() and run.bundles.is_bundle(path):
+                raise UsageError(
+                    f"{given} holds packages or an environment, which can't be repaired inside "
+                    "it; unpack it, and name the folder"
+                )
             package = run.target(target)
             source, only_lists = Path(package.source), dry_run and output is None
             destination = None if only_lists else destination_for(source, package, output)

@@ -12,7 +12,7 @@ from tfpkg.auditing.base import Audit, Conditions
 from tfpkg.auditing.run import judge, link_package
 from tfpkg.core.cache import Cache
 from tfpkg.core.concurrency import KeyedMemo, Progress, in_parallel, silent
-from tfpkg.core.errors import UsageError
+from tfpkg.core.errors import TfpkgError, UsageError
 from tfpkg.core.findings import Report, TargetReport
 from tfpkg.cuda.gpus import parse_gpus
 from tfpkg.model.package import Package
@@ -21,7 +21,9 @@ from tfpkg.registry import REGISTRY
 from tfpkg.settings.apply import apply_settings
 from tfpkg.settings.baseline import apply_baseline, read_baseline
 from tfpkg.settings.model import Settings
+from tfpkg.sources.bundles import Bundles, is_small
 from tfpkg.sources.errors import ResolveError
+from tfpkg.sources.local import one_of_each
 from tfpkg.sources.request import Resolution, ResolveRequest
 from tfpkg.sources.specs import CondaSpec, Spec, parse_input
 from tfpkg.sources.system import System, choose_system
@@ -91,6 +93,7 @@ class Run:
         self._against = tuple(dict.fromkeys(map(self.parse, as_list(against))))
         request = REGISTRY.scan_request((*build_folders, *self.settings.maps))
         self.reader = PackageReader(request, Cache.default() if cache else None, progress)
+        self.bundles = Bundles(self.reader)
         self._resolvers: KeyedMemo[Resolver] = KeyedMemo()
         self._specs: dict[str, Spec] = {}
         self._unpatched: dict[str, str] = {}
@@ -99,8 +102,11 @@ class Run:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.reader.closing.set()
+        if isinstance(error, TfpkgError):
+            error.args = self.bundles.named(error.args)
+        self.bundles.close()
         for resolver in self._resolvers.values():
             resolver.close()
 
@@ -108,10 +114,18 @@ class Run:
         """Reads a file or a folder, or downloads and reads what a spec names."""
         source = self.parse(given)
         if isinstance(source, Path):
-            return self._as_published(self.reader.read(source))
+            return self._as_published(self.bundles.package(source))
         package = self._resolver.target(source, self._system(self._on_disk(self._against)))
         self._specs[package.source] = source
         return package
+
+    def forget(self, package: Package) -> None:
+        """Lets go of a target that has been judged."""
+        self._resolved.pop(package.source, None)
+        given = {os.path.realpath(each) for each in self._against if isinstance(each, Path)}
+        is_large = package.is_archive and not is_small(Path(package.source))
+        if is_large and os.path.realpath(package.source) not in given:
+            self.reader.forget(package)
 
     def beside(
         self, package: Package, siblings: Sequence[Package] = (), also: Sequence[Spec] = ()
@@ -149,7 +163,7 @@ class Run:
 
     def report(self, targets: Iterable[TargetReport]) -> Report:
         """Applies the settings and the baseline."""
-        report = apply_settings(Report(tuple(targets)), self.settings)
+        report = apply_settings(Report(self.bundles.named(tuple(targets))), self.settings)
         return apply_baseline(report, self._baseline) if self._baseline else report
 
     def releases(self, given: Given, package: Package, *, every_build: bool) -> Sequence[Source]:
@@ -217,13 +231,15 @@ class Run:
             self._unpatched[package.source] = f"a channel's patches weren't looked up: {error}"
             return package
 
-    def _on_disk(self, sources: Sequence[Source]) -> list[Package]:
-        return in_parallel(self.reader.read, [x for x in sources if isinstance(x, Path)])
+    def _on_disk(self, sources: Sequence[Source], target: Package | None = None) -> list[Package]:
+        """Of a bundle's variants of one package, only the one that suits `target` is taken."""
+        held = in_parallel(self.bundles.packages, [x for x in sources if isinstance(x, Path)])
+        return [p for each in held for p in (one_of_each(target, each) if target else each)]
 
     def _request(
         self, package: Package, siblings: Sequence[Package], against: Sequence[Source]
     ) -> ResolveRequest:
-        given = (*self._on_disk(against), *siblings)
+        given = (*self._on_disk(against, package), *siblings)
         spec = self._specs.get(package.source)
         return ResolveRequest(
             target=package,

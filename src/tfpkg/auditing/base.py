@@ -57,6 +57,8 @@ class Conditions:
 class Runtime:
     """What a binary is loaded into: a platform's loader, after the import of a framework."""
 
+    prefix: Prefix
+    """A jar has one for each platform. For any other target, all its runtimes share one."""
     platform: Platform
     framework: Framework
     installation: Installation | None
@@ -120,10 +122,10 @@ class Audit:
     @cached_property
     def parts(self) -> tuple[Audit, ...]:
         """One audit for each platform and framework, with only their binaries. This one's leads."""
-        own = self.platform, self.framework
-        groups: dict[tuple[Platform, Framework], list[LinkedBinary]] = {own: []}
+        own = self.prefix, self.platform, self.framework
+        groups: dict[tuple[Prefix, Platform, Framework], list[LinkedBinary]] = {own: []}
         for linked in self.binaries:
-            key = linked.runtime.platform, linked.runtime.framework
+            key = linked.runtime.prefix, linked.runtime.platform, linked.runtime.framework
             groups.setdefault(key, []).append(linked)
         if len(groups) == 1:
             return (self,)
@@ -135,6 +137,7 @@ class Audit:
         return replace(
             self,
             binaries=tuple(binaries),
+            prefix=runtime.prefix,
             platform=runtime.platform,
             framework=runtime.framework,
             installation=runtime.installation,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfpkg.auditing.base import Audit, Check, Conditions, LinkedBinary, Registry
@@ -13,7 +13,7 @@ from tfpkg.core.cache import Cache
 from tfpkg.core.findings import BinaryReport, Finding, Result, Severity, Skip, TargetReport
 from tfpkg.core.log import get_logger
 from tfpkg.cxx.framework_mismatch import describe_framework
-from tfpkg.ecosystems.prefix import Prefix
+from tfpkg.ecosystems.prefix import Prefix, prefixes_for
 from tfpkg.model.binary import Role, is_named_as_library
 from tfpkg.model.link import Link
 from tfpkg.model.package import Package
@@ -55,9 +55,9 @@ def link_package(
     `cache` keeps the libraries that have to be read from an installed environment.
     """
     conditions, request = conditions or Conditions(), registry.scan_request()
-    prefix = Prefix([package, *against], lambda path: read_library(path, request, cache))
-    runtimes = Runtimes(registry, prefix, conditions)
-    leading = runtimes.leading
+    prefixes = prefixes_for([package, *against], lambda path: read_library(path, request, cache))
+    runtimes = {prefix: Runtimes(registry, prefix, conditions) for prefix in prefixes}
+    leading = runtimes[prefixes[0]].leading
     log.debug(
         "linking %s beside %s; the %s there is %s",
         *(package.label, [other.label for other in against]),
@@ -66,12 +66,12 @@ def link_package(
     audit = Audit(
         package=package,
         against=tuple(against),
-        prefix=prefix,
+        prefix=leading.prefix,
         registry=registry,
         platform=leading.platform,
         framework=leading.framework,
         installation=leading.installation,
-        binaries=_link_binaries(package, runtimes),
+        binaries=_link_binaries(runtimes),
         conditions=conditions,
         linker=leading.linker,
         absent=leading.linker.unprovided,
@@ -165,8 +165,12 @@ def _verdicts(audit: Audit) -> Iterator[BinaryReport]:
         yield BinaryReport(path=path, role=role, loads=loads, owner=owner, optional=parts.get(path))
 
 
-def _link_binaries(package: Package, runtimes: Runtimes) -> tuple[LinkedBinary, ...]:
-    linked = [runtimes.link(path, binary) for path, binary in sorted(package.binaries.items())]
+def _link_binaries(runtimes: Mapping[Prefix, Runtimes]) -> tuple[LinkedBinary, ...]:
+    linked = [
+        each.link(path, binary)
+        for prefix, each in runtimes.items()
+        for path, binary in sorted(prefix.own_binaries.items())
+    ]
     for each in linked:
         verdict = each.path, each.role, each.link.loads
         log.debug("%s has the role %s; predicted to load: %s", *verdict)

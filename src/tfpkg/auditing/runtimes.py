@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tfpkg.auditing.base import Conditions, LinkedBinary, Registry, Runtime
+from tfpkg.auditing.rules.jars import loaded_in_turn
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import Binary
@@ -27,7 +28,7 @@ class Runtimes:
     @property
     def leading(self) -> Runtime:
         """The one that stands for the whole target."""
-        in_use = {binary.platform for binary in self._prefix.target.binaries.values()}
+        in_use = {binary.platform for binary in self._prefix.own_binaries.values()}
         names = [each.name for each in self._registry.platforms]
         return self._runtime(next(filter(in_use.__contains__, names), names[0]), (self._leader,))
 
@@ -39,7 +40,8 @@ class Runtimes:
         # A binary that links several frameworks is judged with the one that it doesn't fit.
         frameworks = tuple(sorted(frameworks, key=lambda each: not _is_at_fault(each, link)))
         runtime = self._runtime(binary.platform, frameworks)
-        return LinkedBinary(path, binary, frameworks[0].role_of(location, binary), link, runtime)
+        linked = LinkedBinary(path, binary, frameworks[0].role_of(location, binary), link, runtime)
+        return linked if self._prefix.has_python else loaded_in_turn(linked)
 
     def _frameworks_of(self, path: str) -> tuple[Framework, ...]:
         """A binary that uses no framework goes with the others of its package."""
@@ -55,6 +57,7 @@ class Runtimes:
             installation, *others = (self._installations[each] for each in frameworks)
             conditions = replace(self._conditions, also_imported=tuple(filter(None, others)))
             self._known[platform_name, frameworks] = Runtime(
+                prefix=self._prefix,
                 platform=platform,
                 framework=frameworks[0],
                 installation=installation,
@@ -75,7 +78,7 @@ class Runtimes:
 
     def _users_of(self, framework: Framework) -> set[str]:
         """The target's binaries that are part of the framework or need it, also through others."""
-        binaries = self._prefix.target.binaries
+        binaries = self._prefix.own_binaries
         needers: dict[tuple[str | None, str], list[str]] = defaultdict(list)
         for path, binary in binaries.items():
             for name in binary.dynamic.needed:

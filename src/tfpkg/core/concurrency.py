@@ -45,6 +45,13 @@ class KeyedMemo(Generic[Value]):
                 made.append(make())
             return made[0]
 
+    def discard(self, is_unwanted: Callable[[Value], bool]) -> None:
+        """Forgets some values, so that they are made again when they are next asked for."""
+        with self._guard:
+            for key, (_, made) in list(self._entries.items()):
+                if made and is_unwanted(made[0]):
+                    del self._entries[key]
+
     def values(self) -> list[Value]:
         with self._guard:
             return [value for _, made in self._entries.values() for value in made]

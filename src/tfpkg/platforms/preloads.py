@@ -24,13 +24,14 @@ def preloads(
     """In the order that they are opened: those of each framework, then an optional part's hosts."""
     installations = filter(None, (installation, *conditions.also_imported))
     imported = [preload for each in installations for preload in _of_framework(prefix, each)]
-    return imported + [Preload(location=host, is_global=True) for host in conditions.hosts]
+    # A JVM opens no library into the global scope.
+    return imported + [Preload(location=at, is_global=prefix.has_python) for at in conditions.hosts]
 
 
 def _of_framework(prefix: Prefix, installation: Installation) -> Iterator[Preload]:
-    if installation.entry is None:
+    if installation.entry is None or not prefix.has_python:
         given = (at for at in installation.libraries if prefix.owner(at) is not prefix.target)
-        yield from (Preload(location=location) for location in given)
+        yield from (Preload(location=at) for at in given if at != installation.entry)
         return
     is_judged, is_global = installation.package is prefix.target, installation.loads_globally
     for location in installation.global_libraries:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from fcntl import LOCK_EX, LOCK_NB, flock
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,9 +15,6 @@ from tfpkg.containers.base import Container
 from tfpkg.core.errors import InputError, UsageError, blaming
 from tfpkg.ecosystems.known import ECOSYSTEMS
 from tfpkg.model.package import FOLDER, Storage
-
-_PREFIX = "tfpkg-fix-"
-_LOCK = "in-use.lock"
 
 
 def destination_for(
@@ -203,23 +198,3 @@ def _open_nameless(folder: Path) -> int | None:
         with suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
     return None
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):
-            _remove_if_abandoned(folder)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as name, Path(name, "draft").open("w") as lock:
-        # The lock gets its name only once it is held, so nothing in use is ever taken for left.
-        with suppress(OSError):
-            flock(lock, LOCK_EX)
-            os.rename(lock.name, Path(name, _LOCK))
-        yield Path(name)
-
-
-def _remove_if_abandoned(folder: Path) -> None:
-    if folder.lstat().st_uid == os.getuid() and not folder.is_symlink():
-        with (folder / _LOCK).open("r+") as lock:
-            flock(lock, LOCK_EX | LOCK_NB)
-            shutil.rmtree(folder)

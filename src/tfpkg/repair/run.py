@@ -21,6 +21,7 @@ from tfpkg.core.concurrency import Progress, silent
 from tfpkg.core.errors import InputError
 from tfpkg.core.findings import Finding
 from tfpkg.core.log import get_logger
+from tfpkg.core.scratch import scratch_folder
 from tfpkg.model.members import Revisions, read_chunks
 from tfpkg.model.package import Metadata, Package
 from tfpkg.reading.read import PackageReader
@@ -30,7 +31,6 @@ from tfpkg.repair.originals import InArchive, OnDisk, Originals
 from tfpkg.repair.output import (
     copied_folder,
     drafting,
-    scratch_folder,
     write_whole,
     written_container,
 )

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from tfpkg.containers.compression import delta_from, undo_delta
 from tfpkg.core.errors import InputError, UsageError, blaming
+from tfpkg.core.scratch import scratch_folder
 from tfpkg.model.members import Revision, Revisions
 from tfpkg.model.package import Package
 from tfpkg.repair.base import Change, Repair, Unrepaired
@@ -30,7 +31,7 @@ from tfpkg.repair.commit import (
     remove_empty_folders,
     stays_inside,
 )
-from tfpkg.repair.output import drafting, scratch_folder
+from tfpkg.repair.output import drafting
 
 _FORMAT_VERSION = 1
 _INDEX = "index.json"

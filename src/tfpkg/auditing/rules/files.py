@@ -12,7 +12,7 @@ from tfpkg.core.findings import Finding, Rank, Remark, Result, Rule, Severity
 from tfpkg.core.text import count, some
 from tfpkg.ecosystems.conda.runtimes import runtime_contents
 from tfpkg.model.binary import is_named_as_library, stem
-from tfpkg.model.package import EcosystemName, Package
+from tfpkg.model.package import Package
 from tfpkg.xla.builds import is_cuda_link
 
 FILE_CORRUPT = Rule(
@@ -99,7 +99,7 @@ def _stems_needed(audit: Audit) -> set[str]:
 
 def _offers_nothing(package: Package) -> bool:
     """Whether a companion has no metadata and no library, like a folder of archives or a python."""
-    if package.metadata.ecosystem is not EcosystemName.NONE or package.damaged or package.foreign:
+    if package.metadata.is_for_installer or package.damaged or package.foreign:
         return False
     return all(binary.is_executable for binary in package.binaries.values())
 
@@ -194,7 +194,7 @@ def _has_verifiable_files(audit: Audit) -> bool:
     package = audit.package
     if package.installed:
         return bool(package.binaries) or any(map(package.owner, package.files))
-    return bool(package.binaries) or package.metadata.ecosystem is not EcosystemName.NONE
+    return bool(package.binaries) or package.metadata.is_for_installer
 
 
 CHECK = Check(

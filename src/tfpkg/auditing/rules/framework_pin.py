@@ -14,7 +14,7 @@ from tfpkg.cxx.abi_libraries import ABI_LIBRARIES, AbiLibrary
 from tfpkg.cxx.framework_mismatch import Pairing
 from tfpkg.ecosystems.conda.specs import build_pattern
 from tfpkg.ecosystems.known import admits
-from tfpkg.model.package import Dependency, EcosystemName, Metadata
+from tfpkg.model.package import Dependency, Metadata
 
 FRAMEWORK_PIN = Rule(
     "framework-pin",
@@ -46,8 +46,7 @@ def _pinning(audit: Audit) -> dict[Metadata, LinkedBinary]:
     return {
         metadata: linked
         for metadata, linked in _users_of_cxx(audit).items()
-        if metadata.ecosystem is not EcosystemName.NONE
-        and not audit.framework.owns_part(metadata.name)
+        if metadata.is_for_installer and not audit.framework.owns_part(metadata.name)
     }
 
 

@@ -1,4 +1,4 @@
-"""Links a binary where it will run: an executable by itself, and all else inside Python."""
+"""Links a binary where it will run: an executable by itself, and all else in Python or a JVM."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from tfpkg.auditing.base import Conditions
+from tfpkg.ecosystems.jar import JVM_LIBRARIES
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Framework, Installation
 from tfpkg.model.binary import Binary
@@ -152,7 +153,8 @@ class GlibcLinker:
         scope = list(dict.fromkeys([*process.global_scope, *in_lookup_order(libraries)]))
         target, owner = self._prefix.target, self._prefix.owner
         judged = fresh if is_judged else [each for each in fresh if owner(each.location) is target]
-        bind_all(judged, scope, self._unknowns, in_python=not binary.is_executable)
+        in_python = self._prefix.has_python and not binary.is_executable
+        bind_all(judged, scope, self._unknowns, in_python=in_python)
         return libraries
 
     def _python(self, machine: str, host: Host | None = None) -> Process:
@@ -174,6 +176,9 @@ class GlibcLinker:
 
     def _start_python(self, machine: str, host: Host) -> Process:
         process = self._new_process(host)
+        if not self._prefix.has_python:
+            process.global_scope = [process.trust("libc.so.6"), process.trust("libjvm.so")]
+            return process
         location = self._prefix.resolve(f"{self._prefix.root}/bin/python")
         python = self._prefix.binary(location) if location else None
         if location and python and python.machine == machine:
@@ -202,6 +207,8 @@ class GlibcLinker:
     def _is_trusted(self, soname: str) -> bool:
         if soname in DRIVER_LIBRARIES:
             return self._has_driver
+        if not self._prefix.has_python:
+            return soname in SYSTEM_LIBRARIES or soname.removesuffix(".so") in JVM_LIBRARIES
         if self.sees_system:
             return False
         return soname in SYSTEM_LIBRARIES or (self._is_conda and is_python_library(soname))

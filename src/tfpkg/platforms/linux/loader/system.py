@@ -6,6 +6,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+from tfpkg.ecosystems.jar import JVM_LIBRARIES
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 
 GLIBC_LIBRARIES = frozenset(
@@ -80,6 +81,8 @@ def system_definitions(name: str, symbols: set[str]) -> set[str]:
         return symbols & _glibc_symbols()
     if is_python_library(name):
         return set(filter(is_python_symbol, symbols))
+    if pattern := JVM_LIBRARIES.get(name.removesuffix(".so")):
+        return set(filter(re.compile(pattern).match, symbols))
     pattern = _DRIVER_SYMBOL if name in DRIVER_LIBRARIES else _OTHER_LIBRARIES[name]
     return {s for s in filter(re.compile(pattern).match, symbols) if not _FOREIGN_TYPE.search(s)}
 
