@@ -27,7 +27,8 @@ from tfpkg.reading.scanner import Scanned, Scanner
 class KnownBinary:
     """What the cache keeps of one file on disk, for as long as the file is unchanged."""
 
-    sha256: str
+    sha256: str | None
+    """None for a library that is only linked to."""
     analysis: Analysis
 
 
@@ -89,7 +90,7 @@ def _remembering(
     for member, before in unknown:
         found = scanned[member.name]
         analysis = found.analysis.result() if found.analysis else None
-        if analysis and found.sha256 and not analysis.crashed and _stamp(member) == before:
+        if analysis and not analysis.crashed and _stamp(member) == before:
             cache.store(KnownBinary(found.sha256, analysis), before, request)
 
 

@@ -58,7 +58,7 @@ class BinaryReaderPool:
         self._workers: list[Worker] = []
         self._idle: list[Worker] = []
         self._in_flight: list[int] = []
-        self._by_hash: dict[str, Future[Analysis]] = {}
+        self._by_identity: dict[str, Future[Analysis]] = {}
         self._symbols_size = 0
         self._stopped = False
 
@@ -89,26 +89,30 @@ class BinaryReaderPool:
         with self._state:
             self._state.wait_for(has_room)
             self._in_flight.append(size)
+            if size > self._in_process_budget and not (self._workers or self._stopped):
+                self._start_worker()  # It gets ready while the file is unpacked.
 
     def release(self, size: int) -> None:
         with self._state:
             self._in_flight.remove(size)
             self._state.notify_all()
 
-    def submit(self, copy: BinaryCopy, size: int, sha256: str) -> Future[Analysis]:
+    def submit(self, copy: BinaryCopy, size: int, identity: str) -> Future[Analysis]:
         """Queues the analysis, and takes care of closing the file.
 
-        Identical binaries share one analysis.
+        Binaries with one `identity`, such as their hash, share one analysis.
         """
         with self._state:
-            if sha256 in self._by_hash:
+            if identity in self._by_identity:
                 copy.file.close()
                 self.release(size)
             else:
                 self._in_process_budget -= size
                 in_process = self._in_process_budget >= 0
-                self._by_hash[sha256] = self._threads.submit(self._run, copy, size, in_process)
-            return self._by_hash[sha256]
+                self._by_identity[identity] = self._threads.submit(
+                    self._run, copy, size, in_process
+                )
+            return self._by_identity[identity]
 
     def _run(self, copy: BinaryCopy, size: int, in_process: bool) -> Analysis:
         try:
@@ -137,12 +141,15 @@ class BinaryReaderPool:
             limit = limits.MAX_ALL_SYMBOLS_BYTES >> 20
             raise InputError(f"its symbols' names are over the limit of {limit} MB in all")
 
+    def _start_worker(self) -> None:
+        self._workers.append(Worker(self._request))
+        self._idle.append(self._workers[-1])
+
     def _analyse_in_worker(self, file: IO[bytes], omitted: range) -> Analysis:
         with self._state:
             self.check()
             if not self._idle:
-                self._workers.append(Worker(self._request))
-                self._idle.append(self._workers[-1])
+                self._start_worker()
             worker = self._idle.pop()
         analysis = worker.analyse(file.fileno(), omitted)
         if analysis.crashed:

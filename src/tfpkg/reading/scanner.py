@@ -39,11 +39,14 @@ from tfpkg.reading.sparse_copy import NOTHING, large_code, spool
 _OWN_THREAD_FROM = CHUNK
 _READ_AHEAD_FROM = 64 * CHUNK
 _MAX_THREADS = 4
+_CORES_FOR_LARGEST = 2
+"""One decompresses it, and one hashes and writes it."""
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP|OUTPUT_FORMAT)\s*\(|GNU ld script")
 _LINK_AS_TEXT = re.compile(rb"[\w./+-]{1,255}\.so(\.\d+)+")
 _SCRIPT_HEAD = 4096
 _WINDOW = 16 << 20
 _MAX_PATHS = 1000
+_NO_PATHS = PathScan()
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +83,8 @@ class Scanner:
         self._can_reread = can_reread
         self._platforms = request.platforms
         self._folders = request.folders
-        self._wanted = [re.compile(pattern).search for pattern in request.texts]
+        self._is_wanted = _matcher(request.texts)
+        self._in_full = request.in_full
         self._pool = pool
         self._advance = advance
         self._lock = threading.Lock()
@@ -125,6 +129,10 @@ class Scanner:
                 tasks = [
                     threads.submit(self.add, m, overlap=m.size >= _READ_AHEAD_FROM) for m in large
                 ]
+                # With no core to spare, the small files would delay the largest. Read after it,
+                # they fill the time that its analysis takes.
+                for task in tasks if usable_cores() <= _CORES_FOR_LARGEST else ():
+                    task.result()
                 for member in members:
                     if not is_large(member):
                         self.add(member)
@@ -153,6 +161,9 @@ class Scanner:
             chunks = chain((head,), chunks)
             is_binary = looks_binary(head[:HEAD_SIZE], self._platforms)
             if is_binary and not self._ecosystem.is_metadata(member.name):
+                if member.on_disk and not self._in_full:
+                    # It is only linked to, so no record is held against it, and most is never read.
+                    return Scanned(file, None, self._analyse(member, iter(()), lambda: member.name))
                 omitted = large_code(head) if self._can_reread else NOTHING
                 analysis = self._analyse(member, chunks, digest.hexdigest, omitted)
                 return Scanned(file, digest.hexdigest(), analysis)
@@ -161,12 +172,11 @@ class Scanner:
             if self._ecosystem.is_manifest_file(member.name):
                 raise
             return Scanned(file, damage=error.reason)
-        scanned = Scanned(file, digest.hexdigest(), None, text, paths or None)
-        if self._ecosystem.is_metadata(member.name):
-            return scanned
-        if flaw := _flattened_link(member.name, head):
-            return replace(scanned, flaw=flaw)
-        return replace(scanned, damage=false_library(member.name, head))
+        damage = flaw = None
+        if is_named_as_library(member.name) and not self._ecosystem.is_metadata(member.name):
+            flaw = _flattened_link(member.name, head)
+            damage = None if flaw else false_library(member.name, head)
+        return Scanned(file, digest.hexdigest(), None, text, paths or None, damage, flaw)
 
     def _hashing(self, chunks: Iterator[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -177,8 +187,13 @@ class Scanner:
             yield chunk
 
     def _analyse(
-        self, member: Member, chunks: Iterator[bytes], sha256: Callable[[], str], omitted: range
+        self,
+        member: Member,
+        chunks: Iterator[bytes],
+        identity: Callable[[], str],
+        omitted: range = NOTHING,
     ) -> Future[Analysis]:
+        """`identity` is asked once the chunks are used up, and is the same for equal files."""
         self._pool.reserve(member.size)
         try:
             if member.on_disk:
@@ -190,7 +205,7 @@ class Scanner:
             self._pool.release(member.size)
             raise
         copy = BinaryCopy(file, omitted, lambda: spool(self._unless_abandoned(member.chunks())))
-        return self._pool.submit(copy, member.size, sha256())
+        return self._pool.submit(copy, member.size, identity())
 
     def _unless_abandoned(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -201,16 +216,16 @@ class Scanner:
         self, member: Member, chunks: Iterator[bytes]
     ) -> tuple[str | None, PathScan | None]:
         name, text = member.name, None
-        is_wanted = any(search(name) for search in self._wanted)
+        is_wanted, is_manifest = self._is_wanted(name), self._ecosystem.is_manifest_file(name)
         if is_wanted and member.size > limits.MAX_TEXT_BYTES:
             raise DamagedMemberError(
                 name, f"it is over the limit of {limits.MAX_TEXT_BYTES >> 20} MB"
             )
-        if is_wanted or self._ecosystem.is_manifest_file(name):
+        if is_wanted or is_manifest:
             data = self._keep(member, chunks)
             chunks = iter((data,))
             text = decode(data) if is_wanted else None
-            if self._ecosystem.is_manifest_file(name):
+            if is_manifest:
                 self.info[name] = data
         if self._ecosystem.is_metadata(name):
             _exhaust(chunks)
@@ -238,7 +253,7 @@ def false_library(path: str, head: bytes) -> str | None:
 
 def scan_chunks(chunks: Iterator[bytes], path: str, folders: tuple[str, ...]) -> PathScan:
     """Searches a non-binary file for build paths. A large file is searched a window at a time."""
-    found = PathScan()
+    found = _NO_PATHS
     for window in _windows(chunks):
         more = scan_text(window, path, folders)
         if found and more:
@@ -248,10 +263,25 @@ def scan_chunks(chunks: Iterator[bytes], path: str, folders: tuple[str, ...]) ->
     return found
 
 
+def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """Tells whether a path matches any of the regular expressions.
+
+    Most start with "(^|/)". With a slash before the path instead, the search is ten times as fast.
+    """
+    rooted, others = [], []
+    for pattern in patterns:
+        rest = pattern.removeprefix("(^|/)")
+        if rest != pattern and "^" not in rest.replace("[^", ""):
+            rooted.append(f"/{rest}")
+        else:
+            others.append(pattern)
+    in_rooted, in_path = (re.compile("|".join(each) or "^(?!)").search for each in (rooted, others))
+    return lambda path: bool(in_rooted(f"/{path}") or in_path(path))
+
+
 def _flattened_link(path: str, head: bytes) -> str | None:
     """Describes a link such as libx.so that became text. What needs it gets `library-missing`."""
-    is_library = is_named_as_library(path) and path.rpartition("/")[2].startswith("lib")
-    if is_library and _LINK_AS_TEXT.fullmatch(head):
+    if path.rpartition("/")[2].startswith("lib") and _LINK_AS_TEXT.fullmatch(head):
         return f"it is named like a shared library, but holds the text of a link to {decode(head)}"
     return None
 

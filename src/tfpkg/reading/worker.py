@@ -28,7 +28,7 @@ CPU_SECONDS, BYTES_PER_FURTHER_SECOND = 60, 10 << 20
 
 _REQUEST = struct.Struct("<QQ")
 _START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "import gc, json, sys; gc.set_threshold(100_000); sys.path[:] = json.loads(sys.argv[1]);"
     "from tfpkg.reading.worker import serve; serve(sys.argv[2])"
 )
 
@@ -94,7 +94,7 @@ def serve(pickled_request: str) -> None:
             return
         omitted = range(*_REQUEST.unpack(message))
         with open(descriptors[0], "rb") as file, channel.makefile("wb") as replies:
-            pickle.dump(_reply(file.fileno(), request, omitted), replies)
+            pickle.dump(_reply(file.fileno(), request, omitted), replies, pickle.HIGHEST_PROTOCOL)
 
 
 def _reply(descriptor: int, request: ScanRequest, omitted: range) -> Analysis | str:

@@ -135,6 +135,11 @@ def marked_words(text: bytes, folders: tuple[str, ...]) -> Iterator[tuple[int, b
             yield word.start(), word[0]
 
 
+def has_needle(data: bytes, folders: tuple[str, ...]) -> bool:
+    """Whether `needle_offsets` has any. It settles nearly all of a package's thousands of files."""
+    return any(map(stringzilla.Str(data).__contains__, _needles(folders)))
+
+
 def needle_offsets(data: bytes, folders: tuple[str, ...], *more: bytes) -> Iterator[int]:
     haystack = stringzilla.Str(data)
     for needle in (*_needles(folders), *more):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tfpkg.build_paths.scan.spelling import (
     MAX_PATH,
     find_paths,
+    has_needle,
     is_build_command,
     is_marked,
     is_source,
@@ -39,6 +40,7 @@ _SHELL_SHEBANG = re.compile(rb"#![^\n]{,200}?[/ ]\w{,2}sh\b")
 _SEARCH_FLAG = re.compile(rb"(?:-[ILB]|-isystem)[\s\"',]*$")
 _MAX_PYTHON_BYTES = 1 << 20
 """A syntax tree takes some hundred times the room of its source."""
+_NO_PATHS = PathScan()
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ def _docstring_lines(data: bytes) -> set[int]:
 
 
 def scan_text(data: bytes, path: str, folders: tuple[str, ...]) -> PathScan:
+    if not has_needle(data, folders):
+        return _NO_PATHS
     found = occurrences(data, path, folders)
     first: dict[bytes, BuildPath] = {}
     for each in found:

@@ -6,6 +6,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
+from itertools import compress
 
 from tfpkg.build_paths.scan.runs import string_at
 from tfpkg.build_paths.x86_64.functions import Functions
@@ -86,8 +87,7 @@ class Relocations:
     @cached_property
     def named_pointers(self) -> dict[int, bytes]:
         """Every word of data that will hold a symbol's address, with that symbol's name."""
-        rows = (row for _, row in self._rows())
-        return {slot: self._name(symbol) for slot, kind, symbol, _ in rows if kind == _R_64}
+        return {slot: self._name(symbol) for slot, symbol in self._symbols_of(_R_64).items()}
 
     def exported(self, address: int) -> range | None:
         """The exported function or object at an address."""
@@ -139,21 +139,35 @@ class Relocations:
     @cached_property
     def _copied(self) -> dict[int, int]:
         """A program holds its own copies of imported objects, such as stderr."""
-        return {at: symbol for _, (at, kind, symbol, _) in self._rows() if kind == _R_COPY}
+        return self._symbols_of(_R_COPY)
 
     @cached_property
     def _imports(self) -> dict[int, int]:
-        kinds = (_R_GLOB_DAT, _R_JUMP_SLOT)
-        return {slot: symbol for _, (slot, kind, symbol, _) in self._rows() if kind in kinds}
+        return self._symbols_of(_R_GLOB_DAT, _R_JUMP_SLOT)
+
+    def _symbols_of(self, *kinds: int) -> dict[int, int]:
+        """The slots of these kinds, with their symbols. Other rows are passed over in bulk."""
+        found: dict[int, int] = {}
+        for _, table in self._row_chunks():
+            slots, words = memoryview(table).cast("Q")[::3], memoryview(table).cast("I")
+            is_wanted = bytes(map(kinds.__contains__, words[2::6]))
+            found.update(
+                zip(compress(slots, is_wanted), compress(words[3::6], is_wanted), strict=True)
+            )
+        return found
 
     def _rows(self) -> Iterator[tuple[int, tuple[int, int, int, int]]]:
+        for address, table in self._row_chunks():
+            addresses = range(address, address + len(table), _RELA.size)
+            yield from zip(addresses, _RELA.iter_unpack(table), strict=True)
+
+    def _row_chunks(self) -> Iterator[tuple[int, bytes]]:
         for table, size in ((dt.DT_RELA, dt.DT_RELASZ), (dt.DT_JMPREL, dt.DT_PLTRELSZ)):
             total = self._tags.get(size, 0) // _RELA.size if table in self._tags else 0
             for first in range(0, total, _ROWS_AT_ONCE):
                 address = self._tags[table] + first * _RELA.size
                 length = min(_ROWS_AT_ONCE, total - first) * _RELA.size
-                rows = _RELA.iter_unpack(self._elf.read_address(address, length))
-                yield from zip(range(address, address + length, _RELA.size), rows, strict=True)
+                yield address, self._elf.read_address(address, length)
 
     def _words_without_addend(self, low: int, high: int) -> Iterator[tuple[int, int]]:
         """(slot, address) of pointers that are stored as they are: packed ones, or an ET_EXEC's."""

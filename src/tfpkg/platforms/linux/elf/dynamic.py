@@ -6,8 +6,8 @@ The tables are unpacked directly. LIEF would read the whole file, and takes four
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import repeat
+from collections.abc import Sequence
+from itertools import compress, count, repeat
 
 from tfpkg.core.errors import DamagedBinaryError
 from tfpkg.core.text import decode
@@ -24,6 +24,12 @@ _STB_LOCAL, _STB_WEAK = 0, 2
 _HIDDEN_VISIBILITIES = (1, 2)
 _VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 _NON_DEFAULT = 0x8000
+
+_INFO_AT, _OTHER_AT, _SECTION_AT = 4, 5, 6
+_IS_ZERO = bytes(byte == 0 for byte in range(256))
+_IS_SET = bytes(byte != 0 for byte in range(256))
+_IS_NOT_LOCAL = bytes(info >> 4 != _STB_LOCAL for info in range(256))
+_IS_VISIBLE = bytes(other & 3 not in _HIDDEN_VISIBILITIES for other in range(256))
 
 
 def read_dynamic(elf: ElfFile, tables: Tables | None = None) -> Dynamic:
@@ -48,15 +54,15 @@ def read_dynamic(elf: ElfFile, tables: Tables | None = None) -> Dynamic:
         for version in tables.version_definitions
         if not version.flags & _VER_FLG_BASE
     }
-    imports, exports = _symbols(tables, needs, definitions)
+    versions = memoryview(tables.symbol_versions).cast("H")
     return Dynamic(
         soname=next(reversed(names[dt.DT_SONAME]), None),
         needed=(*names[dt.DT_NEEDED], *names[dt.DT_FILTER]),
         filtees=(*names[dt.DT_FILTER], *names[dt.DT_AUXILIARY]),
         rpath=split_search_path(names[dt.DT_RPATH]),
         runpath=split_search_path(names[dt.DT_RUNPATH]),
-        imports=imports,
-        exports=exports,
+        imports=_imports(tables, versions, needs),
+        exports=_exports(tables, versions, definitions),
         version_needs=tuple(needs.values()),
         version_definitions=tuple(definitions.values()),
     )
@@ -72,38 +78,43 @@ def split_search_path(values: list[str]) -> tuple[str, ...] | None:
     return tuple(values[-1].split(":")) if values[-1] else ()
 
 
-def _symbols(
-    tables: Tables, needs: dict[int, VersionNeed], definitions: dict[int, str]
-) -> tuple[tuple[Imports, ...], dict[str, Exports]]:
-    strings, budget = tables.strings, MAX_TABLE_BYTES
-    copied = tables.copied
-    undefined: dict[tuple[int, bool], list[tuple[int, bytes]]] = defaultdict(list)
-    defined: dict[int, dict[bytes, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
-    versions: Iterable[int] = memoryview(tables.symbol_versions).cast("H") or repeat(1)
-    records = zip(dt.SYMBOL.iter_unpack(tables.symbols), versions, strict=False)
-    for index, ((at, info, other, section, _, _), version) in enumerate(records):
-        end = strings.find(0, at)
-        budget -= end - at
-        if budget < 0:
-            raise DamagedBinaryError(f"its symbols' names pass {MAX_TABLE_BYTES >> 20} MB")
-        if info >> 4 == _STB_LOCAL:
-            continue
-        if (
-            (not section or index in copied)
-            and info >> 4 != _STB_WEAK
-            and index in tables.relocated
-        ):
-            place = tables.relocated[index]
-            undefined[version & ~_NON_DEFAULT, bool(section)].append((place, strings[at:end]))
-        if section and other & 3 not in _HIDDEN_VISIBILITIES:
-            name = strings[at : end + 1]
-            defined[version][name[:HEAD]] += name
-
+def _imports(
+    tables: Tables, versions: Sequence[int], needs: dict[int, VersionNeed]
+) -> tuple[Imports, ...]:
+    """The strong symbols that the loader looks up and the file lacks, in the order of look-up."""
+    symbols, strings, budget = tables.symbols, tables.strings, MAX_TABLE_BYTES
+    # Of the symbols that TensorFlow looks up, it defines all but a few thousand itself.
+    lacking = {*compress(count(), _flags(symbols, _SECTION_AT, _IS_ZERO)), *tables.copied}
+    undefined: dict[tuple[int, bool], list[str]] = defaultdict(list)
+    for index in sorted(tables.relocated.keys() & lacking, key=tables.relocated.__getitem__):
+        at, info, _, section, _, _ = dt.SYMBOL.unpack_from(symbols, index * dt.SYMBOL.size)
+        if info >> 4 not in (_STB_LOCAL, _STB_WEAK) and (not section or index in tables.copied):
+            name = strings[at : strings.find(0, at)]
+            if (budget := budget - len(name)) < 0:
+                raise _too_many_names()
+            version = versions[index] & ~_NON_DEFAULT if versions else 1
+            undefined[version, bool(section)].append(decode(name))
     imports = []
     for (version, is_copied), names in sorted(undefined.items()):
         need = needs.get(version, VersionNeed("", "", False))
-        in_order = tuple(decode(name) for _, name in sorted(names))
-        imports.append(Imports(need.version, need.library, in_order, is_copied))
+        imports.append(Imports(need.version, need.library, tuple(names), is_copied))
+    return tuple(imports)
+
+
+def _exports(
+    tables: Tables, versions: Sequence[int], definitions: dict[int, str]
+) -> dict[str, Exports]:
+    symbols, strings, budget = tables.symbols, tables.strings, MAX_TABLE_BYTES
+    starts = memoryview(symbols).cast("I")[:: dt.SYMBOL.size // 4]
+    defined: dict[int, dict[bytes, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
+    find = strings.find
+    for at, version in compress(
+        zip(starts, versions or repeat(1), strict=False), _exported(symbols)
+    ):
+        name = strings[at : find(0, at) + 1]
+        if (budget := budget - len(name)) < 0:
+            raise _too_many_names()
+        defined[version][name[:HEAD]] += name
     by_key: dict[str, dict[bytes, bytearray]] = {}
     for version, groups in defined.items():
         label = definitions.get(version & ~_NON_DEFAULT, "")
@@ -111,4 +122,24 @@ def _symbols(
         if (merged := by_key.setdefault(key, groups)) is not groups:
             for head, group in groups.items():
                 merged[head] += group
-    return tuple(imports), {key: Exports.of_groups(groups) for key, groups in by_key.items()}
+    return {key: Exports.of_groups(groups) for key, groups in by_key.items()}
+
+
+def _exported(symbols: bytes) -> bytes:
+    """For each symbol, 1 if it is defined, global or weak, and visible; else 0.
+
+    Each column is held as one large number, so that all the rows are judged in one step.
+    """
+    low, high = (int.from_bytes(_flags(symbols, _SECTION_AT + i, _IS_SET)) for i in (0, 1))
+    is_shared = int.from_bytes(_flags(symbols, _INFO_AT, _IS_NOT_LOCAL))
+    is_visible = int.from_bytes(_flags(symbols, _OTHER_AT, _IS_VISIBLE))
+    return ((low | high) & is_shared & is_visible).to_bytes(len(symbols) // dt.SYMBOL.size)
+
+
+def _flags(symbols: bytes, column: int, test: bytes) -> bytes:
+    """The result of a test, which is a table of 256 answers, for one byte of each symbol."""
+    return symbols[column :: dt.SYMBOL.size].translate(test)
+
+
+def _too_many_names() -> DamagedBinaryError:
+    return DamagedBinaryError(f"its symbols' names pass {MAX_TABLE_BYTES >> 20} MB")

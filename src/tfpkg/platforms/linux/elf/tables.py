@@ -198,19 +198,21 @@ def _relocated_symbols(
             size = min(_RELOCATIONS_AT_ONCE, total - start) * _RELOCATION_SIZE
             address = tags[address_tag] + start * _RELOCATION_SIZE
             chunk = elf.read_address(address, size, "a relocation table")
-            words = memoryview(chunk).cast("I")
-            indices.update(dict.fromkeys(words[3::6]))
-            copied.update(_symbols_of_kind(words, copy))
-            initial_exec.update(_symbols_of_kind(words, _INITIAL_EXEC_RELOCATIONS.get(elf.machine)))
+            indices.update(dict.fromkeys(memoryview(chunk).cast("I")[3::6]))
+            copied.update(_symbols_of_kind(chunk, copy))
+            initial_exec.update(_symbols_of_kind(chunk, _INITIAL_EXEC_RELOCATIONS.get(elf.machine)))
             if max(indices) > MAX_SYMBOLS:
                 raise DamagedBinaryError("a relocation names a symbol that doesn't exist")
-    places = {index: place for place, index in enumerate(indices)}
+    places = dict(zip(indices, range(len(indices)), strict=True))
     return places, frozenset(copied), frozenset(initial_exec)
 
 
-def _symbols_of_kind(relocations: memoryview, kind: int | None) -> Iterable[int]:
-    """The symbols of one kind of relocation, from a table that is cast to 32-bit words."""
-    return compress(relocations[3::6], map(kind.__eq__, relocations[2::6])) if kind else ()
+def _symbols_of_kind(relocations: bytes, kind: int | None) -> Iterable[int]:
+    # These kinds are rare, and one byte of each row is enough to rule them out.
+    if kind is None or kind & 0xFF not in relocations[8::_RELOCATION_SIZE]:
+        return ()
+    words = memoryview(relocations).cast("I")
+    return compress(words[3::6], map(kind.__eq__, words[2::6]))
 
 
 def _hashed_symbol_count(elf: ElfFile, tags: dict[int, int]) -> int:

@@ -1,0 +1,36 @@
+"""What the reading leaves out to be quick changes nothing that a rule sees."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from support.build import make_conda
+from support.reading import BARE_REQUEST, library, read
+from tfpkg.reading.read import read_library, read_package
+
+NAMES = ["a.h", "x/a.h", "xa.h", "b/c.h", "x/b/c.h", "b/c/d.h"]
+
+
+def bytes_read():
+    return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [(), (r"(^|/)a\.h$",), (r"/a\.h$",), (r"(^|/)a\.h$|^b/",), (r"(^|/)b/[^/]+$", r"^xa")],
+)
+def test_texts_are_kept_just_as_their_patterns_say(tmp_path, patterns):
+    archive = make_conda(tmp_path, dict.fromkeys(NAMES, "text"))
+    kept = read_package(archive, replace(BARE_REQUEST, texts=patterns)).texts
+    assert set(kept) == {name for name in NAMES if any(re.search(p, name) for p in patterns)}
+
+
+def test_of_a_library_that_is_only_linked_to_little_more_than_the_tables_is_read(tmp_path):
+    path, padding = tmp_path / "libother.so", 16 << 20
+    path.write_bytes(library() + bytes(padding))
+    in_full = read(path).binaries[path.name]
+    before = bytes_read()
+    assert read_library(path, BARE_REQUEST) == in_full
+    assert bytes_read() - before < padding / 4
