@@ -214,6 +214,8 @@ def _parse_size(text: str) -> int:
 def code_fingerprint() -> str:
     """A hash of tfpkg's version and source files, since development builds share a version."""
     digest = hashlib.sha256(__version__.encode())
-    for module in sorted(_SOURCE.rglob("*.py")):
-        digest.update(module.read_bytes())
+    for folder, _, names in sorted(os.walk(_SOURCE)):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(f"{folder}/{name}", "rb", buffering=0) as module:
+                digest.update(module.read())
     return digest.hexdigest()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from dataclasses import dataclass
+import threading
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -27,8 +27,7 @@ class Memory(NamedTuple):
 Operand = Register | Memory | int
 
 
-@dataclass(frozen=True, slots=True)
-class Instruction:
+class Instruction(NamedTuple):
     address: int
     code: bytes
     mnemonic: str
@@ -66,8 +65,9 @@ def _registers() -> dict[str, Register]:
 _REGISTERS = _registers()
 
 
-@cache
-def _capstone() -> Any:
+@lru_cache(maxsize=8)
+def _decoder(thread: int) -> Any:
+    """A decoder is slow to make, and can't be shared by threads."""
     # conda-forge's build looks for its library under CONDA_PREFIX, and fails if that isn't set.
     is_unset = "CONDA_PREFIX" not in os.environ
     os.environ.setdefault("CONDA_PREFIX", sys.prefix)
@@ -76,13 +76,12 @@ def _capstone() -> Any:
     finally:
         if is_unset:
             os.environ.pop("CONDA_PREFIX", None)
-    return capstone
+    return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
 
 
 def disassemble(code: bytes, address: int) -> list[Instruction]:
     """The instructions up to the end, or up to the first bytes that aren't one."""
-    capstone = _capstone()
-    decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    decoder = _decoder(threading.get_ident())
     instructions = []
     done, before = 0, -1
     while before < done < len(code):

@@ -32,6 +32,8 @@ _MAX_CODE_BYTES = 2 << 20
 _VTABLE_CHAIN, _METHOD_CHAIN = 3, 4
 """The lengths of such chains. A vtable's last number is what was added to its address."""
 _LOOK_AHEAD = 48
+_DECODED_AT_ONCE = 160
+_STACK_POINTER = Register("rsp", 8)
 _ENDS = ("jmp", "ret", "ud2", "hlt", "int3")
 _WRITES_NO_OPERAND = ("cmp", "test", "push", "nop", "bt")
 _IMPLICIT_WRITES = {
@@ -95,7 +97,7 @@ class _State:
             self._move_stack(-8 if mnemonic == "push" else 8)
         if target == "rsp" and mnemonic in ("add", "sub") and isinstance(source, int):
             self._move_stack(source if mnemonic == "add" else -source)
-        elif mnemonic == "mov" and target == "rbp" and source == Register("rsp", 8):
+        elif mnemonic == "mov" and target == "rbp" and source == _STACK_POINTER:
             self.write("rbp", None)
             self.frame["rbp"] = self.frame.get("rsp", 0)
         elif mnemonic == "mov" and source is not None:
@@ -123,6 +125,7 @@ class ContextTracer:
         self._relocations = relocations
         self._functions = Functions(elf)
         self._summaries: dict[tuple[int, _Arguments, int], _Summary] = {}
+        self._instructions: dict[int, Instruction] = {}
         self._bytes_left = _MAX_CODE_BYTES
 
     @property
@@ -138,32 +141,34 @@ class ContextTracer:
         key = (start, arguments, depth)
         if key not in self._summaries:
             summary = self._summaries[key] = _Summary()
-            code = self._decode(start)
-            pending = [(start, _State(dict(arguments), {"rsp": 0}))]
+            code = range(start, self._functions.around(start).stop)
+            self._bytes_left -= len(code)
+            visited: set[int] = set()
+            pending = [] if self.is_exhausted else [(start, _State(dict(arguments), {"rsp": 0}))]
             while pending:
-                pending += self._follow(code, *pending.pop(), summary, depth)
+                pending += self._follow(code, visited, *pending.pop(), summary, depth)
         return self._summaries[key]
 
-    def _decode(self, start: int) -> dict[int, Instruction | None]:
-        size = self._functions.around(start).stop - start
-        self._bytes_left -= size
-        if self.is_exhausted:
-            return {}
-        return {
-            each.address: each for each in disassemble(self._elf.read_up_to(start, size), start)
-        }
+    def _instruction(self, address: int, code: range) -> Instruction | None:
+        """Decodes only a little ahead, since most of a kernel's code never sees the context."""
+        if address not in self._instructions and address in code:
+            ahead = self._elf.read_up_to(address, min(_DECODED_AT_ONCE, code.stop - address))
+            self._instructions |= {each.address: each for each in disassemble(ahead, address)}
+        return self._instructions.get(address) if address in code else None
 
     def _follow(
         self,
-        code: dict[int, Instruction | None],
+        code: range,
+        visited: set[int],
         address: int,
         state: _State,
         summary: _Summary,
         depth: int,
     ) -> Iterator[tuple[int, _State]]:
-        """Walks one path, and yields its branches. A visited instruction becomes None in `code`."""
-        while state.chains and (at := code.get(address)):
-            code[address], address = None, at.end
+        """Walks one path, and yields its branches."""
+        while state.chains and address not in visited and (at := self._instruction(address, code)):
+            visited.add(address)
+            address = at.end
             is_jump = at.mnemonic.startswith("j")
             target = at.operands[0] if at.operands else None
             if is_jump and isinstance(target, int) and target in code:
