@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from random import random
 from typing import TypeVar
 
 from tfpkg._version import __version__
@@ -30,6 +31,7 @@ _ENTRIES, _DOWNLOADS = "tfpkg-entries", "tfpkg-downloads"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT]?)(?:i?B)?", re.IGNORECASE)
 _PARTIAL = ".partial"
 _IN_USE_SECONDS = 3600
+_TRIMS_PER_FILL = 100
 
 _NANOSECONDS = 1_000_000_000
 _CLOCK_TICK = _NANOSECONDS // 50
@@ -84,17 +86,23 @@ class Cache:
         return value
 
     def store(self, value: T, *key: object) -> None:
-        """Stores a value under `key`. Call `trim` after storing a batch."""
+        """Stores a value under `key`, and trims the cache now and then."""
         path = self._path(type(value), key)
         partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}{_PARTIAL}")
+        size = 0
         try:
             with suppress(OSError):
                 self.entries.mkdir(parents=True, exist_ok=True)
                 with partial.open("xb") as stream:
                     write_entry(stream, value, type(value))
+                    size = stream.tell()
                 partial.replace(path)
         finally:
             _remove(partial)
+        # Walking a full cache costs more than a quick audit. Chance needs no count that all runs
+        # share, and still trims about once for each hundredth of the limit that is written.
+        if size > random() * self.limit / _TRIMS_PER_FILL:
+            self.trim()
 
     def usage(self, folder: Path) -> Usage:
         sizes = [status.st_size for _, status in _files_under(folder)]

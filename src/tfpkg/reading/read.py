@@ -112,8 +112,6 @@ def read_package(
         *(path, package.container, package.metadata.ecosystem),
         *(len(package.files), len(package.binaries), len(package.damaged)),
     )
-    if cache:
-        cache.trim()
     return package
 
 

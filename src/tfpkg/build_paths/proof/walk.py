@@ -339,7 +339,7 @@ class _Follower:
         if not moves:
             yield at.end, state.fork()
         if moves is not False:
-            self._effects.step(state, replace(at, mnemonic="mov"))
+            self._effects.step(state, at._replace(mnemonic="mov"))
             yield at.end, state
 
     def _call(

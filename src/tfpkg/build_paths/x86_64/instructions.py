@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import threading
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
