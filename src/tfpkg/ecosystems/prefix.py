@@ -212,13 +212,22 @@ class Prefix:
         return ours[0] + path[theirs.end() :] if theirs and ours else path
 
     def _add(self, package: Package) -> None:
+        # Below the top folders, files that lie together stay together. TensorFlow has 10,000.
+        placed: dict[str, str] = {}
         for path, file in package.files.items():
+            folder, _, name = path.rpartition("/")
+            if home := placed.get(folder):
+                self._files.setdefault(f"{home}/{name}", (package, path))
+                self._folders[home].add(name)
+                continue
             if file.link and _PYTHON_FOLDER.fullmatch(path):
                 # conda links lib/python3.1 to the real folder. Here the two are already merged.
                 continue
             if package.is_jar and not self._in_jars.get((id(package), path), ("", False))[1]:
                 continue
             location = self.place(package, path)
+            if "/" in folder and not package.is_jar:
+                placed[folder] = location.rpartition("/")[0]
             if location not in self._files:
                 self._files[location] = (package, path)
                 self._add_to_folder(location)
