@@ -21,6 +21,9 @@ class RepairContext:
     """What a planner knows."""
 
     audit: Audit
+    """The part of the target that the check holds for."""
+    parts: tuple[Audit, ...]
+    """All such parts. The planner is called once for each."""
     original: Callable[[str], Path]
     """Where one of the package's files can be read, unedited."""
     relink: Callable[[Package], Audit]

@@ -178,6 +178,7 @@ def drafted(
         )
         context = RepairContext(
             audit=audit,
+            parts=audit.parts,
             original=originals,
             final_prefix=package.source if package.installed else None,
             placeholder=_placeholder(audit),
@@ -217,10 +218,13 @@ def drafted(
 def _plan(context: RepairContext) -> list[Edit | Unrepaired]:
     steps: list[Edit | Unrepaired] = []
     for check in sorted(context.audit.registry.checks, key=lambda check: not check.repairs_first):
-        for audit in check.scopes(context.audit):
+        parts = tuple(check.scopes(context.audit))
+        for part in parts:
             unrepaired = tuple(step for step in steps if isinstance(step, Unrepaired))
             if check.plan:
-                steps += check.plan(replace(context, audit=audit, unrepaired=unrepaired))
+                steps += check.plan(
+                    replace(context, audit=part, parts=parts, unrepaired=unrepaired)
+                )
     return steps
 
 

@@ -100,7 +100,9 @@ class PathPlanner(ABC):
 
     def __init__(self, context: RepairContext, loader: Loader) -> None:
         self.context = context
-        self.audit = self._relinked = context.audit
+        self._part_of = {each.path: part for part in context.parts for each in part.binaries}
+        binaries = tuple(each for part in context.parts for each in part.binaries)
+        self.audit = self._relinked = replace(context.audit, binaries=binaries)
         self.folders = Folders(self.audit)
         self.paths = {
             linked.path: PathRevision(linked, {e: e for e in loader.entries(linked.binary)})
@@ -141,6 +143,9 @@ class PathPlanner(ABC):
                 self.add_for(path, linked, missing)
 
     def plan(self) -> Iterator[Edit | Unrepaired]:
+        """Plans all parts at once, since the libraries for two frameworks may need each other."""
+        if self.context.audit is not self.context.parts[0]:
+            return
         self.revise()
         for path, linked in self._linked():
             _restore_useful(path, linked, self.audit)
@@ -195,7 +200,8 @@ class PathPlanner(ABC):
         return self.folders.meant_by(entry, linked) if entry.startswith("/") else None
 
     def _drop_dead(self, path: PathRevision, linked: LinkedBinary) -> None:
-        audit, loader = self._relinked, self._loader
+        package, prefix, loader = self._relinked.package, self._relinked.prefix, self._loader
+        audit = replace(self._part_of[linked.path], package=package, prefix=prefix)
         aliases = [found_at(link, linked) for link in self.folders.other_names(linked)]
         for old, new in path.becomes.items():
             if new is None or loader.judge(audit, linked, new) is not EntryVerdict.DEAD:
@@ -237,7 +243,7 @@ def _restore_useful(path: PathRevision, linked: LinkedBinary, audit: Audit) -> N
     wanted = [
         missing.name.removeprefix("@rpath/")
         for missing in _absent_anywhere(linked)
-        if not (in_python and audit.framework.owns_library(missing.file_name))
+        if not (in_python and audit.registry.is_framework_library(missing.file_name))
     ]
     for old, new in path.becomes.items():
         if new is None and old.startswith("/") and (use := _use_of(old, linked, wanted, audit)):

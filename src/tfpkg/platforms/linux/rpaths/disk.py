@@ -139,7 +139,7 @@ class Disk:
 
     def _is_preloaded(self, name: str) -> bool:
         audit = self._audit
-        return audit.framework.owns_library(name) or audit.platform.is_python_library(name)
+        return audit.registry.is_framework_library(name) or audit.platform.is_python_library(name)
 
     def _search_path(self, new: NewEntries, binary: Binary, location: str) -> SearchPath:
         entries, is_runpath = binary.dynamic.search_path, binary.dynamic.runpath is not None

@@ -43,7 +43,8 @@ class ElfPlanner(PathPlanner):
     def revise(self) -> None:
         """Also adds the folders of the CUDA libraries that XLA opens by name, and wouldn't find."""
         super().revise()
-        for caller, soname, folder in folders_to_add(self.audit):
+        wanted = (each for part in self.context.parts for each in folders_to_add(part))
+        for caller, soname, folder in wanted:
             package, name = self.audit.prefix.source(caller) or (None, "")
             if package is self.audit.package and name in self.paths:
                 path = self.paths[name]

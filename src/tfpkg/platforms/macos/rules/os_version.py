@@ -51,7 +51,7 @@ def check(audit: Audit) -> Iterator[Result]:
     if unbounded:
         yield OS_VERSION.skip(
             f"it is built for macOS {spell(unbounded)}, but has no wheel tag or __osx bound to "
-            "compare that with; audit the wheel or conda package, and declare one there"
+            "compare that with; declare one, or audit the package that has it"
         )
 
 
