@@ -35,7 +35,7 @@ def judge(audit: Audit, given: str) -> TargetReport:
     checks = [check for check in audit.registry.checks if check.run]
     checks.sort(key=lambda check: not check.runs_first)
     report = with_results(report, audit, run_checks(audit, checks), rule_names(checks))
-    report = _with_loading_stopped(report, audit.registry)
+    report = _with_loading_stopped(report, audit)
     if report.checked or report.findings or report.skipped:
         return report
     # As a skip, this shows in every format, and fails --strict.
@@ -139,9 +139,13 @@ def without_rules(report: TargetReport, names: Collection[str]) -> TargetReport:
     )
 
 
-def _with_loading_stopped(report: TargetReport, registry: Registry) -> TargetReport:
+def _with_loading_stopped(report: TargetReport, audit: Audit) -> TargetReport:
     errors = (finding for finding in report.findings if finding.severity is Severity.ERROR)
-    stopped = {error.path for error in errors if registry.rules[error.rule].stops_loading}
+    stopped = {error.path for error in errors if audit.registry.rules[error.rule].stops_loading}
+    files = {each.link.libraries[0].location for each in audit.binaries if each.path in stopped}
+    for linked in audit.binaries if files else ():
+        if any(library.location in files for library in linked.link.libraries):
+            stopped.add(linked.path)
     binaries = (replace(b, loads=False) if b.path in stopped else b for b in report.binaries)
     return replace(report, binaries=tuple(binaries))
 
