@@ -143,10 +143,14 @@ def _with_loading_stopped(report: TargetReport, audit: Audit) -> TargetReport:
     errors = (finding for finding in report.findings if finding.severity is Severity.ERROR)
     stopped = {error.path for error in errors if audit.registry.rules[error.rule].stops_loading}
     files = {each.link.libraries[0].location for each in audit.binaries if each.path in stopped}
+    verdicts: dict[str, bool | None] = {}
     for linked in audit.binaries if files else ():
         if any(library.location in files for library in linked.link.libraries):
-            stopped.add(linked.path)
-    binaries = (replace(b, loads=False) if b.path in stopped else b for b in report.binaries)
+            # Some of these faults spare a program, which needs no dlopen and no Python.
+            is_doubtful = linked.binary.is_executable and linked.link.loads is not False
+            verdicts[linked.path] = None if is_doubtful else False
+    verdicts |= dict.fromkeys(stopped, False)
+    binaries = (replace(b, loads=verdicts.get(b.path, b.loads)) for b in report.binaries)
     return replace(report, binaries=tuple(binaries))
 
 
