@@ -73,7 +73,7 @@ def parse_json(data: bytes, name: str) -> dict[str, Any]:
 def read_dependencies(
     index: Mapping[str, Any], source: str, python: str | None = None
 ) -> tuple[Dependency, ...]:
-    """What an index.json or a channel's record declares, for Linux and for `python` if known."""
+    """What an index.json or a channel's record declares, for its subdir and `python`."""
     required, constraints = (_strings(index, key, source) for key in ("depends", "constrains"))
     # CEP 48 and rattler spell the key with an underscore, and CEP 44 with a hyphen.
     groups = index.get("extra_depends") or index.get("extra-depends") or {}
@@ -84,7 +84,7 @@ def read_dependencies(
         raise InputError(f"{source} is over the limit of {limits.MAX_REQUIREMENTS:,} dependencies")
     declared = [*map(parse_spec, required), *(parse_spec(c, optional=True) for c in constraints)]
     declared += [replace(parse_spec(text, optional=True), extra=extra) for extra, text in extras]
-    return tuple(applicable(declared, python))
+    return tuple(applicable(declared, python, _subdir(index) or "linux-64"))
 
 
 def _metadata(index: dict[str, Any], source: str, rows: Mapping[str, Listed]) -> Metadata:
@@ -93,16 +93,21 @@ def _metadata(index: dict[str, Any], source: str, rows: Mapping[str, Listed]) ->
             raise InputError(f"{source} gives no {key}")
     certain = (d for d in read_dependencies(index, source) if not condition_of(d.text))
     python = next(_pythons(tuple(d for d in certain if not d.extra), rows), None)
-    subdir = "noarch" if index.get("noarch") and not index.get("subdir") else index.get("subdir")
+    subdir = _subdir(index)
     return Metadata(
         ecosystem=EcosystemName.CONDA,
         name=index["name"],
         version=index["version"],
         build=str(index.get("build") or ""),
         depends=read_dependencies(index, source, python),
-        platforms=(subdir,) if isinstance(subdir, str) and subdir else (),
+        platforms=(subdir,) if subdir else (),
         python=python,
     )
+
+
+def _subdir(index: Mapping[str, Any]) -> str:
+    subdir = index.get("subdir") or ("noarch" if index.get("noarch") else "")
+    return subdir if isinstance(subdir, str) else ""
 
 
 def _pythons(depends: tuple[Dependency, ...], rows: Mapping[str, Listed]) -> Iterator[str]:

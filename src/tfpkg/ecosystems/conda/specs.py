@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from tfpkg.core import limits
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 _MAX_PARENTHESES = 32
 """rattler parses nested parentheses by recursion, and thousands of them overflow its stack."""
 _CONDITION_TOKEN = re.compile(r"""[()]|(?:[^\s()[]|\[(?:"[^"]*"|'[^']*'|[^]"'])*])+""")
-_ON_EVERY_LINUX = ("__unix", "__linux", "__glibc", "__archspec")
-_ON_NO_LINUX = ("__win", "__osx")
+_ON_EVERY_SYSTEM, _ON_NO_SYSTEM = ("__unix", "__archspec"), ("__win",)
+_ONLY_ON = {"__linux": "linux", "__glibc": "linux", "__osx": "osx"}
+"""The virtual packages that only one family of subdirs has."""
 
 
 class _Truth(IntEnum):
@@ -42,13 +43,15 @@ def parse_spec(text: str, *, optional: bool = False) -> Dependency:
     return Dependency(name.normalized, "" if version == "*" else version, text, optional=optional)
 
 
-def applicable(dependencies: Iterable[Dependency], python: str | None) -> Iterator[Dependency]:
-    """Drops the dependencies whose `when` condition (CEP 43) rules out Linux or this Python.
+def applicable(
+    dependencies: Iterable[Dependency], python: str | None, subdir: str
+) -> Iterator[Dependency]:
+    """Drops the dependencies whose `when` condition (CEP 43) rules out this Python or subdir.
 
     One whose condition only a solver can decide is kept, but its version is no certain pin. It
     admits what any such dependency of that name admits, and anything beside a certain one.
     """
-    judged = [(each, _applies(condition_of(each.text), python)) for each in dependencies]
+    judged = [(each, _applies(condition_of(each.text), python, subdir)) for each in dependencies]
     alternatives: dict[tuple[object, ...], list[str]] = {}
     for each, truth in judged:
         if truth is not _Truth.NO:
@@ -106,13 +109,14 @@ def build_string(build: str) -> Any:
     return getattr(rattler, "BuildString", str)(build)
 
 
-def _applies(condition: str, python: str | None) -> _Truth:
+def _applies(condition: str, python: str | None, subdir: str) -> _Truth:
     """rattler parses conditions, but evaluates them only inside a solve, which needs a channel."""
     tokens = _CONDITION_TOKEN.findall(condition)
-    return _evaluate(iter(tokens), python) if tokens else _Truth.YES
+    is_present = partial(_is_present, python=python, subdir=subdir)
+    return _evaluate(iter(tokens), is_present) if tokens else _Truth.YES
 
 
-def _evaluate(tokens: Iterator[str], python: str | None) -> _Truth:
+def _evaluate(tokens: Iterator[str], is_present: Callable[[str], _Truth]) -> _Truth:
     """Consumes the tokens up to a closing parenthesis or the end."""
     earlier, current = _Truth.NO, _Truth.YES
     for token in tokens:
@@ -121,19 +125,20 @@ def _evaluate(tokens: Iterator[str], python: str | None) -> _Truth:
         if token == "or":
             earlier, current = max(earlier, current), _Truth.YES
         elif token != "and":
-            term = _evaluate(tokens, python) if token == "(" else _is_present(token, python)
+            term = _evaluate(tokens, is_present) if token == "(" else is_present(token)
             current = min(current, term)
     return max(earlier, current)
 
 
-def _is_present(text: str, python: str | None) -> _Truth:
+def _is_present(text: str, python: str | None, subdir: str) -> _Truth:
     """Whether a package that matches the spec is installed beside one built for `python`."""
     spec = _match_spec(text)
     package = spec and spec.name.as_package_name()
     name = package.normalized if package else ""
-    if name in _ON_NO_LINUX:
+    family = subdir.partition("-")[0]
+    if name in _ON_NO_SYSTEM or (family != "noarch" and _ONLY_ON.get(name, family) != family):
         return _Truth.NO
-    if text in _ON_EVERY_LINUX:
+    if text in _ON_EVERY_SYSTEM or _ONLY_ON.get(text) == family:
         return _Truth.YES
     if spec and name == "python" and python:
         constraint = str(spec.version or "")

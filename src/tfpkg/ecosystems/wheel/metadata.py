@@ -10,11 +10,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 from tfpkg.core import limits
 from tfpkg.core.errors import InputError
 from tfpkg.core.text import decode
+from tfpkg.ecosystems.wheel.markers import Uname, marker_variables, uname_of
 from tfpkg.model.members import Listed, Manifest, clean_name
 from tfpkg.model.package import Dependency, EcosystemName, Metadata
 
@@ -24,15 +26,7 @@ _MAX_TAGS = 256
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _FOLD = re.compile(r"\r?\n(?=[ \t])")
 _CPYTHON_TAG = re.compile(r"[cp]p(\d)(\d{1,3})")
-_MACHINE = re.compile(r"linux.*?_(x86_64|aarch64|ppc64le|s390x|i686|armv7l|riscv64)$")
-
-_LINUX_TAGS_IN_NAME = re.compile(r"(?:[^-]+-){4,5}((?:many|musl)linux[\w.]+)\.whl")
-
-DEFAULT_PYTHON, DEFAULT_MACHINE = "3.11", "x86_64"
-"""Markers are evaluated with these when a wheel isn't tied to one Python or machine."""
-
-LATEST_PATCH = 99
-"""Stands for the newest patch release of a Python, which is what installers bring."""
+_TAGS_IN_NAME = re.compile(r"(?:[^-]+-){4,5}((?:manylinux|musllinux|macosx)[\w.]+)\.whl")
 
 _HASHES = {
     name: hashlib.new(name, usedforsecurity=False).digest_size
@@ -74,11 +68,10 @@ def read_dist_info(folder: str, info: Mapping[str, bytes], python: str | None = 
     if not any(re.fullmatch(r"[01](\.\d+)*", text) for text in wheel_headers["wheel-version"]):
         damaged.setdefault(wheel, "it gives no Wheel-Version that pip installs")
     platforms, built_for = _read_tags(wheel_headers["tag"])
-    machine = next((match[1] for match in map(_MACHINE.search, platforms) if match), None)
     depends: list[Dependency] = []
     for text in headers["requires-dist"]:
         try:
-            depends += parse_requirement(text, python or built_for, machine)
+            depends += parse_requirement(text, python or built_for, uname_of(platforms))
         except InputError as error:
             damaged.setdefault(about, str(error))
     metadata = Metadata(
@@ -86,6 +79,7 @@ def read_dist_info(folder: str, info: Mapping[str, bytes], python: str | None = 
         name=re.sub(r"[-_.]+", "-", headers["name"][0]).lower(),
         version=headers["version"][0],
         depends=tuple(depends),
+        requires_dist=tuple(headers["requires-dist"]),
         platforms=platforms,
         python=built_for,
     )
@@ -95,16 +89,35 @@ def read_dist_info(folder: str, info: Mapping[str, bytes], python: str | None = 
 
 
 def platforms_in_name(file_name: str) -> tuple[str, ...]:
-    """The manylinux and musllinux tags in a wheel's file name.
-
-    Installers go by the name and not by WHEEL, and some publishers retag by renaming.
-    """
-    match = _LINUX_TAGS_IN_NAME.fullmatch(file_name)
+    match = _TAGS_IN_NAME.fullmatch(file_name)
     return tuple(match[1].split(".")) if match else ()
 
 
+def as_named(metadata: Metadata, file_name: str) -> Metadata:
+    """A wheel's metadata with the platforms of its file's name, and the requirements for those.
+
+    Installers go by the name and not by WHEEL, and some publishers retag by renaming.
+    """
+    platforms = platforms_in_name(file_name) or metadata.platforms
+    depends = metadata.depends
+    if uname_of(platforms) != uname_of(metadata.platforms):
+        depends = depends_on(metadata, None, platforms)
+    return replace(metadata, platforms=platforms, depends=depends)
+
+
+def depends_on(
+    metadata: Metadata, python: str | None, tags: Iterable[str]
+) -> tuple[Dependency, ...]:
+    """A wheel's dependencies on the system of these tags. Its own Python, if it has one, wins."""
+    uname, depends = uname_of(tags), list[Dependency]()
+    for text in metadata.requires_dist:
+        with suppress(InputError):  # It was reported as damage when the wheel was read.
+            depends += parse_requirement(text, metadata.python or python, uname)
+    return tuple(depends)
+
+
 @lru_cache(maxsize=4096)
-def parse_requirement(text: str, python: str | None, machine: str | None) -> tuple[Dependency, ...]:
+def parse_requirement(text: str, python: str | None, uname: Uname) -> tuple[Dependency, ...]:
     """Parses a Requires-Dist line into one Dependency, or one for each extra that asks for it.
 
     The result is empty if the marker rules the requirement out.
@@ -114,7 +127,7 @@ def parse_requirement(text: str, python: str | None, machine: str | None) -> tup
 
     if len(text) > _MAX_LENGTH:
         raise InputError(f"a requirement is over the limit of {_MAX_LENGTH} characters")
-    variables = _marker_variables(python or DEFAULT_PYTHON, machine or DEFAULT_MACHINE)
+    variables = marker_variables(python, uname)
     named = dict.fromkeys(canonicalize_name(a or b) for a, b in _EXTRA.findall(text)[:_MAX_EXTRAS])
     try:
         requirement = Requirement(_ORDERED_WILDCARD.sub(r"\1", text))
@@ -189,19 +202,3 @@ def _listed(size: int | None, field: str) -> Listed:
         with suppress(ValueError):
             digest = base64.urlsafe_b64decode(digest + "==").hex()
     return Listed(size, digest.lower() or field, algorithm=algorithm)
-
-
-def _marker_variables(python: str, machine: str) -> dict[str, str]:
-    return {
-        "implementation_name": "cpython",
-        "implementation_version": f"{python}.{LATEST_PATCH}",
-        "os_name": "posix",
-        "platform_machine": machine,
-        "platform_python_implementation": "CPython",
-        "platform_release": "6.0",
-        "platform_system": "Linux",
-        "platform_version": "",
-        "python_full_version": f"{python}.{LATEST_PATCH}",
-        "python_version": python,
-        "sys_platform": "linux",
-    }
