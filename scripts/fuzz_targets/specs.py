@@ -6,6 +6,7 @@ from packaging.specifiers import SpecifierSet
 
 from tfpkg.core.errors import TfpkgError
 from tfpkg.core.text import redact
+from tfpkg.platforms.linux.platform import Linux
 from tfpkg.registry import REGISTRY
 from tfpkg.sources.pypi.candidates import parse_candidates, releases
 from tfpkg.sources.specs import parse_input
@@ -15,7 +16,9 @@ from tfpkg.sources.system import System
 def run(data: bytes) -> None:
     text = data.decode(errors="replace")
     redact(text)
-    releases(parse_candidates("op", text), SpecifierSet(), System(machine="x86_64"))
+    releases(
+        parse_candidates("op", text), SpecifierSet(), System(platform=Linux(), machine="x86_64")
+    )
     with suppress(TfpkgError):
         str(parse_input(text, REGISTRY))
 

@@ -245,7 +245,7 @@ def test_names_stay_text_in_a_comment(builds, tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "complaint"),
-    [({"a.txt": "text"}, "holds no Linux library"), ({"lib/libx.so": b"\x7fELF"}, "is damaged")],
+    [({"a.txt": "text"}, "holds no library"), ({"lib/libx.so": b"\x7fELF"}, "is damaged")],
 )
 def test_what_has_no_readable_library_is_refused(builds, tmp_path, files, complaint):
     result = run_tfpkg("diff", builds[0], make_conda(tmp_path, files))

@@ -76,7 +76,7 @@ def test_a_missing_dependency_is_unknown_and_supports_no_pin(tmp_path, libraries
 
 
 def test_a_target_without_ops_is_refused(tmp_path, old_and_new):
-    with pytest.raises(TfpkgError, match="holds no Linux library"):
+    with pytest.raises(TfpkgError, match="holds no library"):
         compat(make_wheel(tmp_path, {}), old_and_new)
     with pytest.raises(TfpkgError, match="takes a package of ops first"):
         compat(old_and_new[0], old_and_new)

@@ -9,6 +9,7 @@ from support.build import compile_library, errors, findings, make_conda
 from support.resolve import publish, resolved
 from tfpkg.api.run import Run
 from tfpkg.core.errors import InputError, UsageError
+from tfpkg.platforms.linux.platform import Linux
 from tfpkg.sources.specs import conda_spec
 from tfpkg.sources.system import System, virtual_packages
 
@@ -190,5 +191,8 @@ def test_the_variable_of_cuda_arch(monkeypatch, cuda, variable, expected):
     monkeypatch.setenv("CONDA_OVERRIDE_CUDA", cuda)
     monkeypatch.setenv("CONDA_OVERRIDE_CUDA_ARCH", variable)
     assert (
-        virtual_packages(System(machine="x86_64", cuda_arch="8.6")).get("__cuda_arch") == expected
+        virtual_packages(System(platform=Linux(), machine="x86_64", cuda_arch="8.6")).get(
+            "__cuda_arch"
+        )
+        == expected
     )

@@ -6,6 +6,7 @@ from packaging.specifiers import SpecifierSet
 from support.build import make_wheel
 from support.resolve import resolved, target_file
 from tfpkg.core.errors import InputError
+from tfpkg.platforms.linux.platform import Linux
 from tfpkg.sources.pypi.candidates import parse_candidates, releases
 from tfpkg.sources.pypi.pip import allows_prereleases
 from tfpkg.sources.system import System
@@ -15,7 +16,9 @@ ANY = "py3-none-any"
 
 def chosen(log, specifier="", **system):
     candidates = parse_candidates("op", log)
-    found = releases(candidates, SpecifierSet(specifier), System(machine="x86_64", **system))
+    found = releases(
+        candidates, SpecifierSet(specifier), System(platform=Linux(), machine="x86_64", **system)
+    )
     return {str(version): python for version, python in found.items()}
 
 

@@ -12,7 +12,9 @@ from tfpkg.registry import REGISTRY
 from tfpkg.sources.conda.condarc import load_conda_settings, settings_from
 from tfpkg.sources.pypi.candidates import parse_candidates, releases
 from tfpkg.sources.specs import CondaSpec, PipSpec, parse_input
-from tfpkg.sources.system import System, choose_system
+from tfpkg.sources.system import choose_system
+
+LINUX = choose_system((), platform="linux-64", registry=REGISTRY)
 
 
 @pytest.fixture(autouse=True)
@@ -122,14 +124,14 @@ def test_credentials_are_hidden(url):
     ],
 )
 def test_platform_flag(platform, subdir, best_tag):
-    system = choose_system((), platform=platform)
+    system = choose_system((), platform=platform, registry=REGISTRY)
     assert (system.subdir, system.wheel_platforms[0]) == (subdir, best_tag)
 
 
-@pytest.mark.parametrize("flags", [{"platform": "osx-arm64"}, {"python_version": "three"}])
+@pytest.mark.parametrize("flags", [{"platform": "solaris"}, {"python_version": "three"}])
 def test_bad_flags(flags):
     with pytest.raises(UsageError, match="takes a"):
-        choose_system((), **flags)
+        choose_system((), **flags, registry=REGISTRY)
 
 
 def test_condarc_files_are_merged_with_the_nearest_first(tmp_path):
@@ -171,7 +173,7 @@ LINK_PARTS = ["/op-", "1.0", "-cp38", "-py3", "-none", "-abi3", "-any", ".whl", 
 @given(st.lists(st.sampled_from([*LINK_PARTS, "(requires-python:>", ")"])).map("".join))
 def test_any_log_yields_offers_of_the_project(log):
     offers = parse_candidates("op", f"/op-2-py3-none-any.whl\n{log}")
-    assert "2" in map(str, releases(offers, SpecifierSet(), System(machine="x86_64")))
+    assert "2" in map(str, releases(offers, SpecifierSet(), LINUX))
 
 
 KEYS = st.sampled_from(["channels", "custom_channels", "mirrored_channels", "ssl_verify", "a"])

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Unpack
 
 from tfpkg.api.run import Given, Run, RunOptions, as_list
 from tfpkg.auditing.base import Audit
-from tfpkg.auditing.compat import cells_of
+from tfpkg.auditing.compat import cells_of, with_obstacles_only
 from tfpkg.auditing.diff import DiffReport
 from tfpkg.auditing.diff.changes import Surface, changes_between
 from tfpkg.auditing.diff.downstream import Downstream, Effect, compare_verdicts
-from tfpkg.auditing.diff.exports import exported_names, removed_exports
+from tfpkg.auditing.diff.exports import added_exports, removed_exports
+from tfpkg.auditing.run import judge
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.text import count, redact, some
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import Metadata, Package
 from tfpkg.registry import REGISTRY
 from tfpkg.sources.builds import admits_build
 from tfpkg.sources.local import survey
 from tfpkg.sources.specs import names_channel
+from tfpkg.sources.system import for_same_platform
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class _Side:
     def label(self) -> str:
         metadata = self.audit.package.metadata
         return f"{metadata.label} {metadata.build}".strip() or redact(os.fspath(self.given))
+
+    @cached_property
+    def frameworks(self) -> list[Framework]:
+        """Those that the build holds, in whole or in part."""
+        return [each for each in REGISTRY.frameworks if each.find(self.audit.prefix)]
 
     @property
     def members(self) -> list[Metadata]:
@@ -67,7 +75,9 @@ def diff(
     """Compares two builds, and judges each of `downstream` on both."""
     if resolve and not as_list(downstream):
         raise UsageError("--resolve fetches what the --downstream packages need, and none is given")
-    with Run(resolve=resolve, archives=False, **options) as run:
+    # A spec is chosen to suit the other side, if that is a file.
+    like = [given for given in (old, new) if os.path.isfile(given)]
+    with Run(against=like, resolve=resolve, archives=False, **options) as run:
         before, after = _read_side(run, old), _read_side(run, new)
         was, now = Surface(before.audit), Surface(after.audit)
         _refuse_other_machines(before, after)
@@ -77,12 +87,13 @@ def diff(
         for candidate in candidates:
             run.reader.progress("downstream packages", len(judged), len(candidates))
             judged.append(_judge(run, candidate, before, after, resolve))
+    added = added_exports(was.libraries, now.libraries)
     return DiffReport(
         old=before.label,
         new=after.label,
         changes=tuple(changes_between(was, now)),
-        removals=removed_exports(was.libraries, now.libraries, before.audit.framework),
-        added=tuple(sorted(exported_names(now.libraries) - exported_names(was.libraries))),
+        removals=removed_exports(was.libraries, now.libraries, added, before.audit.framework),
+        added=added,
         downstream=tuple(judged) if as_list(downstream) else None,
         remarks=tuple(dict.fromkeys(remarks)),
         resolved=resolve,
@@ -95,12 +106,15 @@ def _read_side(run: Run, given: Given) -> _Side:
     if damaged := sorted(filter(is_named_as_library, package.broken)):
         raise InputError(f"{name}: {damaged[0]} is damaged: {package.damaged[damaged[0]]}")
     if all(binary.is_executable for binary in package.binaries.values()):
-        raise InputError(f"{name} holds no Linux library to compare")
+        raise InputError(f"{name} holds no library to compare")
     return _Side(given, run.link(package, ()))
 
 
 def _refuse_other_machines(*sides: _Side) -> None:
-    old, new = ({each.binary.machine for each in side.audit.binaries} for side in sides)
+    old, new = (
+        {f"{each.binary.machine} {each.runtime.platform.title}" for each in side.audit.binaries}
+        for side in sides
+    )
     if old.isdisjoint(new):
         raise UsageError(f"OLD is built for {some(sorted(old))} and NEW for {some(sorted(new))}")
 
@@ -109,10 +123,11 @@ def _candidates(run: Run, given: Given, new: _Side, remarks: list[str]) -> Itera
     text = os.fspath(given)
     if names_channel(text, REGISTRY):
         catalog = run.catalog(given, [new.audit.package])
-        listed = list(catalog.packages())
+        listed = list(catalog.packages(frameworks=new.frameworks))
         if not listed:  # As when the name is mistyped. A diff with nothing to judge would pass.
-            raise InputError(f"no package in {redact(text)} for {catalog.system} uses a framework")
-        if not new.audit.installation:
+            used = " or ".join(each.title for each in new.frameworks) or "a framework"
+            raise InputError(f"no package in {redact(text)} for {catalog.system} uses {used}")
+        if not new.frameworks:
             remarks.append(f"Of {redact(text)}, only the users of a framework were judged.")
         fetched = [ref for ref in listed if ref.path or ref.subdir != "noarch"]
         if left := len(listed) - len(fetched):
@@ -140,25 +155,30 @@ def _judge(run: Run, candidate: _Candidate, old: _Side, new: _Side, resolve: boo
         audits = [run.link(package, _beside(run, package, side, resolve)) for side in (old, new)]
     except InputError as error:
         return Downstream(package=name, effect=Effect.ERROR, error=str(error))
-    users = _users_of(old.audit.package, audits[0])
-    return compare_verdicts(name, *(cells_of(run.judge(audit, name), users) for audit in audits))
+    users = _users_of(old, audits[0])
+    reports = (
+        judge(replace(each, registry=with_obstacles_only(REGISTRY)), name) for each in audits
+    )
+    return compare_verdicts(name, *(cells_of(report, users) for report in reports))
 
 
 def _beside(run: Run, package: Package, side: _Side, resolve: bool) -> Sequence[Package]:
     build = side.audit.package
     if not resolve:
-        return [build]
+        return for_same_platform(REGISTRY, package, [build])
     solved = run.beside_one(package, run.parse(side.given)).packages
-    if not side.audit.installation or side.audit.installation.entry:
-        return solved
-    # For the C++ libraries alone, a solver adds a published framework, whose copies hide them.
+    # For the C++ libraries alone, a solver may add a published framework, whose copies hide them.
     own = {build.metadata.name, *(each.name for each in build.metadata.depends)}
-    names = {p.metadata.name for p in solved} - own
-    rivals = set(filter(REGISTRY.is_framework_part, names))
-    return [p for p in solved if p.metadata.name not in rivals]
+    shipped = _framework_libraries(build)
+    return [p for p in solved if p.metadata.name in own or not shipped & _framework_libraries(p)]
 
 
-def _users_of(build: Package, audit: Audit) -> list[str]:
+def _framework_libraries(package: Package) -> set[str]:
+    sonames = (binary.dynamic.soname or "" for binary in package.binaries.values())
+    return set(filter(REGISTRY.is_framework_library, sonames))
+
+
+def _users_of(side: _Side, audit: Audit) -> list[str]:
     """The binaries that link to the build or want the framework's symbols, and damaged ones."""
     return [
         *(
@@ -166,8 +186,10 @@ def _users_of(build: Package, audit: Audit) -> list[str]:
             for linked in audit.binaries
             for library in linked.link.libraries
             if (owner := audit.prefix.owner(library.location)) and library.binary
-            if owner.source == build.source
-            or any(map(audit.framework.owns_symbol, library.binary.dynamic.imported))
+            if owner.source == side.audit.package.source
+            or any(
+                any(map(f.owns_symbol, library.binary.dynamic.imported)) for f in side.frameworks
+            )
         ),
         *filter(is_named_as_library, audit.package.broken),
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tfpkg.auditing.base import Registry
@@ -40,6 +40,8 @@ class Abi:
     digest: str
     is_complete: bool
     """Whether every library that is needed, at any depth, is there or comes with the system."""
+    serves_package: bool
+    """Like `is_complete`, but without what only a framework's own libraries need."""
 
 
 def outline_abi(registry: Registry, package: Package) -> AbiOutline:
@@ -67,20 +69,32 @@ def outline_abi(registry: Registry, package: Package) -> AbiOutline:
 
 def abi_offered(registry: Registry, outlines: Sequence[AbiOutline], needed: Iterable[str]) -> Abi:
     """The ABI that a package meets: the framework's libraries, those `needed`, and their needs."""
-    pending = [name for each in outlines for name in each.libraries]
-    pending = [*filter(registry.is_framework_library, pending), *needed]
-    reached: dict[str, list[str]] = {}
+    needed = list(needed)
+    offered = (name for each in outlines for name in each.libraries)
+    reached = _reached(outlines, [*filter(registry.is_framework_library, offered), *needed])
+    own = _reached(outlines, needed, registry.is_framework_library)
+    lacking = {name for name in reached if not (reached[name] or _needs_no_package(registry, name))}
+    return Abi(
+        fingerprint(sorted(reached.items()), sorted({each.loading for each in outlines} - {""})),
+        is_complete=not lacking,
+        serves_package=lacking.isdisjoint(own),
+    )
+
+
+def _reached(
+    outlines: Sequence[AbiOutline],
+    names: Iterable[str],
+    is_last: Callable[[str], bool] = lambda name: False,
+) -> dict[str, list[str]]:
+    """The digests of the named libraries and of what they need. An absent one has none."""
+    pending, reached = list(names), dict[str, list[str]]()
     while pending:
         name = posixpath.basename(pending.pop())
         if name not in reached:
             offered = [library for each in outlines for library in each.libraries.get(name, ())]
             reached[name] = sorted(library.digest for library in offered)
-            pending += [need for library in offered for need in library.needed]
-    lacking = (name for name, digests in reached.items() if not digests)
-    return Abi(
-        fingerprint(sorted(reached.items()), sorted({each.loading for each in outlines} - {""})),
-        all(_needs_no_package(registry, name) for name in lacking),
-    )
+            pending += [need for library in offered for need in library.needed if not is_last(name)]
+    return reached
 
 
 def fingerprint(*values: object) -> str:

@@ -17,8 +17,10 @@ from tfpkg.auditing.run import judge
 from tfpkg.core.findings import BinaryReport, Finding, Severity, TargetReport
 from tfpkg.cxx.abi import readable
 from tfpkg.cxx.framework_mismatch import framework_package
-from tfpkg.model.binary import is_named_as_library
+from tfpkg.frameworks.base import Framework
+from tfpkg.model.binary import Dynamic, is_named_as_library
 from tfpkg.model.package import Metadata, Package
+from tfpkg.sources.builds import frameworks_of
 
 if TYPE_CHECKING:
     from tfpkg.sources.conda.patches import NoPatch, RepodataPatch
@@ -35,6 +37,8 @@ _OBSTACLES = {
     "static-tls",
     "file-corrupt",
     "framework-duplicate",
+    "signature-invalid",
+    "rpath-duplicate",
 }
 """The rules whose errors keep a library from loading or from working."""
 Minor = tuple[int, int]
@@ -72,6 +76,8 @@ class Column:
     version: str = ""
     build: str = ""
     """A conda package's build string."""
+    framework: str = ""
+    """The framework's title. Only the libraries that use this framework have a cell."""
     cells: dict[str, Cell]
     declared: bool | None = None
     """Whether the package's pin admits this version. None if it doesn't require the framework."""
@@ -114,6 +120,7 @@ class CompatReport:
     """If one was asked for, the patch that shuts out the failing builds. None if none fails."""
     resolved: bool = False
     """Whether the package's other dependencies were fetched."""
+    remarks: tuple[str, ...] = ()
 
     @property
     def supported_pins(self) -> tuple[str, ...]:
@@ -136,10 +143,11 @@ class CompatReport:
         return tuple(c for c in self.columns if c.declared and c.verdict is Verdict.FAILS)
 
     def exit_status(self) -> int:
-        """2 if a column is missing; 1 if none is ok, or the declared pin admits one that fails."""
+        """2 if a column is missing; 1 if a framework has none that is ok, or a pin is broken."""
         if any(column.error for column in self.columns):
             return 2
-        works = any(column.verdict is Verdict.OK for column in self.columns)
+        working = {column.framework for column in self.columns if column.verdict is Verdict.OK}
+        works = working and all(column.framework in working for column in self.columns)
         return int(not works or bool(self.broken_promises))
 
     def _series(self, verdict: Verdict) -> set[tuple[str, Minor]]:
@@ -152,23 +160,35 @@ class CompatReport:
         return {(c.name.removesuffix("-base"), c.minor) for c in columns if c.minor}
 
 
-def framework_users(registry: Registry, package: Package) -> set[str]:
-    """The binaries that use a framework, directly or through one another, and damaged libraries.
+def framework_users(registry: Registry, package: Package) -> dict[Framework, tuple[str, ...]]:
+    """For each framework that the package uses, the binaries that do, and the damaged libraries.
 
-    Any other binary would have the same cell in every column.
+    Any other binary would have the same cell in every column. If only damaged libraries might use
+    one, they count for those that the package declares.
     """
+    users = {each: _users_of(registry, each, package) for each in registry.frameworks}
+    damaged = set(filter(is_named_as_library, package.broken))
+    used = [each for each in users if users[each]]
+    if damaged and not used:
+        used = frameworks_of(registry, package.metadata.depends) or [registry.frameworks[0]]
+    return {each: tuple(sorted(users[each] | damaged)) for each in used}
+
+
+def _users_of(registry: Registry, framework: Framework, package: Package) -> set[str]:
+    """The binaries that use the framework, directly or through one another."""
+
+    def is_user(dynamic: Dynamic) -> bool:
+        if linked := list(filter(registry.is_framework_library, dynamic.needed)):
+            return any(map(framework.owns_library, linked))
+        return any(map(framework.owns_symbol, dynamic.imported))
+
     binaries = {path: binary.dynamic for path, binary in package.binaries.items()}
-    users = {
-        path
-        for path, binary in binaries.items()
-        if any(map(registry.is_framework_library, binary.needed))
-        or any(any(map(each.owns_symbol, binary.imported)) for each in registry.frameworks)
-    }
+    users = {path for path, dynamic in binaries.items() if is_user(dynamic)}
     while True:
         names = {binaries[path].soname or posixpath.basename(path) for path in users}
         more = {path for path, binary in binaries.items() if names & set(binary.needed)}
         if more <= users:
-            return users.union(filter(is_named_as_library, package.broken))
+            return users
         users |= more
 
 
@@ -178,22 +198,23 @@ def with_obstacles_only(registry: Registry) -> Registry:
     return replace(registry, checks=tuple(kept))
 
 
-def column_of(audit: Audit, given: str, libraries: Iterable[str]) -> Column:
-    """The verdicts on `libraries`, beside the framework that the user knows as `given`."""
+def column_of(audit: Audit, framework: Framework, given: str, libraries: Iterable[str]) -> Column:
+    """The verdicts on `libraries`, beside the build of `framework` that is known as `given`."""
     for damage in damage_beside(audit):
         if damage.severity is Severity.ERROR:
             return Column(given=given, cells={}, error=damage.message)
-    installation = audit.installation
+    installation = framework.find(audit.prefix)
     if installation is None:
-        return Column(given=given, cells={}, error=f"{given} holds no {audit.framework.title}")
+        return Column(given=given, cells={}, error=f"{given} holds no {framework.title}")
     beside = (package.metadata for package in audit.against)
     return Column(
         given=given,
         name=installation.name,
         version=installation.version,
-        build=framework_package(audit).build,
+        build=framework_package(replace(audit, installation=installation)).build,
+        framework=framework.title,
         cells=cells_of(judge(audit, given), libraries),
-        members=tuple(m for m in beside if audit.registry.is_framework_part(m.name)),
+        members=tuple(member for member in beside if framework.owns_part(member.name)),
     )
 
 

@@ -34,7 +34,7 @@ _FORMATS = {
     required=True,
     type=PATH_OR_SPEC,
     metavar="X",
-    help="A TensorFlow for a column: a package, an environment, a spec or a range.",
+    help="A build of the framework for a column: a package, an environment, a spec or a range.",
 )
 @click.option("--resolve", is_flag=True, help="Bring the other dependencies of TARGET and each X.")
 @click.option("--format", "style", type=click.Choice([*_FORMATS, _PATCH]), default="text")
@@ -42,7 +42,7 @@ _FORMATS = {
 def command(
     target: str, more: tuple[str, ...], against: tuple[str, ...], style: str, **options: Any
 ) -> None:
-    """Tell which TensorFlows a package's libraries load on.
+    """Tell which builds of TensorFlow or PyTorch a package's libraries load on.
 
     A conda range becomes a column for each distinct ABI in it. A pip range, such as
     'tensorflow-cpu>=2.13,<2.17', becomes the newest release of each minor version. One --against
@@ -50,7 +50,7 @@ def command(
 
     --format repodata-patch prints the narrowest patch that shuts out the builds that fail.
 
-    The exit status is 1 if no TensorFlow will do, or if the declared pin admits one that fails,
+    The exit status is 1 if no build will do, or if the declared pin admits one that fails,
     and 2 if one of them can't be had.
     """
     with progress_bar() as progress:
@@ -70,6 +70,8 @@ def _print_patch(report: CompatReport) -> None:
             complain(f"not judged: {column.error}")
     if isinstance(report.patch, RepodataPatch):
         emit(render_yaml(report.patch))
+        if report.patch.unmended:
+            complain(f"the patch is partial: {report.patch.unmended}")
     else:
         why = report.patch.reason if report.patch else "no build that it admits is known to fail"
         complain(f"no patch for {report.name} {report.version}: {why}")

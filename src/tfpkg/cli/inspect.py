@@ -18,7 +18,7 @@ from tfpkg.cli.terminal import emit, progress_bar
     metavar="PACKAGE",
     type=PATH_OR_SPEC,
     multiple=True,
-    help="The TensorFlow, or another package, that TARGET is installed with.",
+    help="The framework, or another package, that TARGET is installed with.",
 )
 @click.option("--format", "style", type=click.Choice(["text", "json"]), default="text")
 @resolve_options

@@ -60,8 +60,8 @@ _UNPATCHED_SHOWN = 20
 def command(sources: tuple[str, ...], output: str, **options: Any) -> None:
     """Judge a whole conda channel or folder of wheels, and write the patches that mend it.
 
-    Each package is paired with each build of TensorFlow that its metadata admits. Run the same
-    command again to resume, or to judge only what is new.
+    Each package is paired with each build of TensorFlow or PyTorch that its metadata admits. Run
+    the same command again to resume, or to judge only what is new.
 
     The exit status is 1 if a pair fails.
     """
@@ -86,9 +86,7 @@ def _announce(plan: SweepPlan) -> None:
     elif plan.pairs:
         lines.append("Will fetch 0 MB of packages and frameworks, since all are on this machine.")
     if plan.foreign_wheels:
-        lines.append(
-            f"Left out {count(plan.foreign_wheels, 'wheel')} for other systems than Linux."
-        )
+        lines.append(f"Left out {count(plan.foreign_wheels, 'wheel')} for neither Linux nor macOS.")
     emit("\n".join(lines))
 
 

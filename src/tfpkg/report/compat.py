@@ -40,12 +40,17 @@ def render_markdown(report: CompatReport) -> str:
 def render_html(report: CompatReport) -> str:
     columns = {_label(column) + _number(report, column): column for column in report.columns}
     rows = (
-        GridRow(path, {label: _grid_cell(column, path) for label, column in columns.items()})
+        GridRow(path, {n: _grid_cell(c, path) for n, c in columns.items() if _applies(c, path)})
         for path in report.libraries
     )
     notes, page = (*_conclusions(report), CAVEAT), io.StringIO()
     write_grid(page, _title(report), [*columns], rows, row_heading="Library", notes=notes)
     return page.getvalue()
+
+
+def _applies(column: Column, path: str) -> bool:
+    """False for a library of another framework than the column's."""
+    return bool(column.error) or path in column.cells
 
 
 def _grid_cell(column: Column, path: str) -> GridCell:
@@ -65,6 +70,7 @@ def render_json(report: CompatReport) -> str:
         "columns": [_json_column(column) for column in report.columns],
         "supported_pins": report.supported_pins,
         "declared_pins": report.declared_pins,
+        "remarks": report.remarks,
         "caveat": CAVEAT,
     }
     return inert_json(document) + "\n"
@@ -73,6 +79,7 @@ def render_json(report: CompatReport) -> str:
 def _json_column(column: Column) -> dict[str, object]:
     return {
         "against": column.given,
+        "framework": column.framework,
         "name": column.name,
         "version": column.version,
         "verdict": column.verdict,
@@ -120,7 +127,8 @@ def _common_folder(report: CompatReport) -> str:
 
 def _rows(report: CompatReport, folder: str) -> Iterator[list[str]]:
     for path in report.libraries:
-        yield [path.removeprefix(folder), *(_word(c.cells.get(path)) for c in report.columns)]
+        words = (_word(c.cells.get(path)) if _applies(c, path) else "n/a" for c in report.columns)
+        yield [path.removeprefix(folder), *words]
 
 
 def _word(cell: Cell | None) -> str:
@@ -137,7 +145,7 @@ def _conclusions(report: CompatReport) -> Iterator[str]:
     yield from (f"{number} is {given}" for number, given in numbered if number)
     yield from (f"Not judged: {column.error}" for column in report.columns if column.error)
     remarks = dict.fromkeys(remark for column in report.columns for remark in column.remarks)
-    yield from (f"Note: {remark}" for remark in remarks)
+    yield from (f"Note: {remark}" for remark in (*report.remarks, *remarks))
     cells = [cell for column in report.columns for cell in column.cells.values()]
     if any(cell.verdict is Verdict.UNKNOWN and not cell.optional for cell in cells):
         advice = "`tfpkg audit` says which" if report.resolved else "pass --resolve"

@@ -21,6 +21,7 @@ _FATES: dict[str, str] = {
     Cause.INT64_TYPE: "spell int64 differently",
     Cause.ABSEIL_VERSION: "name another Abseil release",
     Cause.STRING_VIEW: "take another string_view",
+    Cause.OPTIONAL_TYPE: "take another optional",
     Cause.STATUS_TYPE: "use another Status class",
     Cause.NAMESPACE_MOVED: "are in another namespace",
     Cause.SIGNATURE_CHANGED: "have other parameters",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -14,6 +14,7 @@ from tfpkg.auditing.base import Registry
 from tfpkg.cxx import abi_libraries
 from tfpkg.ecosystems.conda import specs
 from tfpkg.ecosystems.known import admits
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Dependency, Metadata
 from tfpkg.sources.listing import PackageRef
 from tfpkg.sources.system import share_a_machine
@@ -28,6 +29,7 @@ _VERSION = re.compile(r"\d\w*(?:\.\w+)*")
 class FrameworkBuild:
     """One build of a framework, and one way to ask an installer for it."""
 
+    framework: Framework
     route: tuple[PackageRef, ...]
     """From the package that is asked for, through any metapackages, to the one with the files."""
     parts: tuple[PackageRef, ...] = ()
@@ -42,24 +44,31 @@ class FrameworkBuild:
         return tuple(ref.metadata for ref in (*self.route, *self.parts))
 
 
-def framework_pins(registry: Registry, metadata: Metadata) -> list[Dependency]:
+def frameworks_of(registry: Registry, packages: Iterable[Metadata | Dependency]) -> list[Framework]:
+    """The frameworks that these packages are parts of, or that these dependencies name."""
+    names = [package.name for package in packages]
+    return [each for each in registry.frameworks if any(map(each.owns_part, names))]
+
+
+def framework_pins(framework: Framework, metadata: Metadata) -> list[Dependency]:
     """What a package asks of a framework or its parts. Extras count only if nothing else does."""
-    pins = [each for each in metadata.depends if registry.is_framework_part(each.name)]
+    pins = [each for each in metadata.depends if framework.owns_part(each.name)]
     return [pin for pin in pins if not pin.extra] or pins
 
 
-def asked_names(registry: Registry, package: Metadata) -> list[str]:
-    """The names that bring its framework: required before optional, and Python before C++."""
-    pins = framework_pins(registry, package)
+def asked_names(framework: Framework, package: Metadata) -> list[str]:
+    """The names that bring the framework: required before optional, and Python before C++."""
+    pins = framework_pins(framework, package)
     required = [pin for pin in pins if not pin.optional]
     names = list(dict.fromkeys(pin.name for pin in required or pins))
-    names = list(filter(registry.is_framework, names)) or names
+    names = list(filter(framework.owns_package, names)) or names
     return names[:1] if required else names
 
 
-def can_share_python(packages: Sequence[Metadata]) -> bool:
+def can_share_python(registry: Registry, packages: Sequence[Metadata]) -> bool:
     """Whether they are built for one machine and one Python, where they name any."""
-    return share_a_machine(packages) and len({each.python for each in packages} - {None}) < 2
+    pythons = {each.python for each in packages} - {None}
+    return len(pythons) < 2 and share_a_machine(registry, packages)
 
 
 def admits_build(registry: Registry, package: Metadata, build: Sequence[Metadata]) -> bool:
@@ -67,13 +76,16 @@ def admits_build(registry: Registry, package: Metadata, build: Sequence[Metadata
 
     `build` has the framework's packages that are installed together, such as tensorflow,
     tensorflow-base and libtensorflow_framework. A pin on a name that isn't among them is compared
-    by version, since any TensorFlow stands in for a declared one. No bound admits every build.
+    by version, since any package of a framework stands in for a declared one. No bound admits every
+    build, and a bound on another framework has no say.
     """
-    # An installer applies a bound inside an extra only to those who ask for that extra.
-    pins = (pin for pin in framework_pins(registry, package) if not pin.extra)
-    if not all(_meets(pin, package, build) for pin in pins):
-        return False
-    if not can_share_python((package, *build)):
+    for framework in frameworks_of(registry, build):
+        members = [member for member in build if framework.owns_part(member.name)]
+        # An installer applies a bound inside an extra only to those who ask for that extra.
+        pins = (pin for pin in framework_pins(framework, package) if not pin.extra)
+        if not all(meets(pin, package, members) for pin in pins):
+            return False
+    if not can_share_python(registry, (package, *build)):
         return False
     return not package.is_conda or all(map(_overlap, _shared_dependencies(package, build)))
 
@@ -89,7 +101,8 @@ def abi_specs(build: Sequence[Metadata]) -> frozenset[str]:
     return frozenset(pin.text for name in ABI_LIBRARIES for pin in abi_pins(build, name))
 
 
-def _meets(pin: Dependency, package: Metadata, build: Sequence[Metadata]) -> bool:
+def meets(pin: Dependency, package: Metadata, build: Sequence[Metadata]) -> bool:
+    """Whether a build meets one of the package's pins on its framework."""
     named = [member for member in build if member.name == pin.name and member.is_conda]
     if named and package.is_conda:
         return all(specs.satisfies(member, pin) for member in named)

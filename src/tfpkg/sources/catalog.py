@@ -12,13 +12,15 @@ from pathlib import Path
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.text import redact
 from tfpkg.ecosystems.known import ECOSYSTEMS
+from tfpkg.ecosystems.wheel.metadata import depends_on
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Metadata, Package, plain_name
 from tfpkg.sources.builds import (
     FrameworkBuild,
     admits_build,
     asked_names,
     can_share_python,
-    framework_pins,
+    frameworks_of,
 )
 from tfpkg.sources.conda import Conda, SolveRequest
 from tfpkg.sources.conda.builds import CondaBuilds
@@ -47,18 +49,23 @@ class Catalog:
         self._all_channels = [*self._channels, *channels]
         self._admitted = lru_cache(maxsize=1024)(self._find_admitted)
 
-    def packages(self, match: Sequence[str] = ()) -> Iterator[PackageRef]:
+    def packages(
+        self, match: Sequence[str] = (), frameworks: Sequence[Framework] = ()
+    ) -> Iterator[PackageRef]:
         """The packages that depend on or constrain a framework, and are no part of one.
 
         Every wheel with a library is among them, since only reading it shows what it links. So is
-        any package whose metadata is damaged. `match` keeps those that fit one of its specs.
+        any package whose metadata is damaged. `match` keeps those that fit one of its specs, and
+        `frameworks` those that use one of these.
         """
+        frameworks = frameworks or self._registry.frameworks
         patterns = [parse_pattern(text) for text in match]
-        for ref in (*self._channel_packages(patterns), *self.wheels):
+        for ref in (*self._channel_packages(patterns, frameworks), *self.wheels):
             metadata = ref.metadata
             if patterns and not any(pattern.matches(metadata) for pattern in patterns):
                 continue
-            is_user = ref.lists_libraries or framework_pins(self._registry, metadata)
+            named = frameworks_of(self._registry, metadata.depends)
+            is_user = ref.lists_libraries or any(each in frameworks for each in named)
             if ref.error or (is_user and not self._registry.is_framework_part(metadata.name)):
                 yield ref
 
@@ -74,7 +81,8 @@ class Catalog:
 
     def suits(self, ref: PackageRef) -> bool:
         """Whether the package is for the machine that the channels are listed for."""
-        return share_a_machine([ref.metadata, Metadata(platforms=(self.system.subdir,))])
+        listed = Metadata(platforms=(self.system.subdir,))
+        return share_a_machine(self._registry, [ref.metadata, listed])
 
     def installed_with(self, package: Metadata, build: FrameworkBuild) -> list[PackageRef]:
         """The dependencies of a package and a build. For a wheel, those that the sources have.
@@ -95,13 +103,13 @@ class Catalog:
 
     @cached_property
     def wheels(self) -> list[PackageRef]:
-        """The wheels for Linux. Of several with one file name, the first counts."""
+        """The wheels for the known platforms. Of several with one file name, the first counts."""
         paths = {path.name: path for path in reversed(self._wheel_paths)}
-        return [from_wheel(paths[name]) for name in sorted(paths) if _is_for_linux(name)]
+        return [from_wheel(paths[name]) for name in sorted(paths) if not _is_foreign(name)]
 
     @property
     def foreign_wheels(self) -> list[str]:
-        return [path.name for path in self._wheel_paths if not _is_for_linux(path.name)]
+        return [path.name for path in self._wheel_paths if _is_foreign(path.name)]
 
     def _add(self, source: str) -> None:
         if not os.path.lexists(source):
@@ -127,12 +135,16 @@ class Catalog:
             raise InputError(f"{redact(source)} is neither a conda channel nor a folder of wheels")
         self._wheel_paths += wheels
 
-    def _channel_packages(self, patterns: Sequence[Pattern]) -> Iterator[PackageRef]:
+    def _channel_packages(
+        self, patterns: Sequence[Pattern], frameworks: Sequence[Framework]
+    ) -> Iterator[PackageRef]:
         def is_wanted(name: str) -> bool:
             return not patterns or any(fnmatchcase(plain_name(name), p.name) for p in patterns)
 
+        def is_framework(name: str) -> bool:
+            return any(framework.owns_part(name) for framework in frameworks)
+
         seen = set()
-        is_framework = self._registry.is_framework_part
         for channel in self._channels:
             for found in self.conda.dependents(channel, self.system, is_framework, is_wanted):
                 ref = from_record(found) if isinstance(found, Record) else from_damaged(found)
@@ -148,30 +160,36 @@ class Catalog:
             constrains=tuple(d.text for d in declared if d.optional),
             subject=f"its dependencies beside {build.members[0].label} {build.members[0].build}",
         )
-        system = choose_system([left_out(each) for each in (package, *build.members)])
-        system = replace(system, machine=self.system.machine, glibc=None)
+        members = [left_out(each) for each in (package, *build.members)]
+        system = choose_system(members, platform=self.system.subdir, registry=self._registry)
+        system = replace(system, release=None)
         return list(map(from_record, self.conda.solve_afresh(request, system)))
 
     def _required(self, package: Metadata, build: FrameworkBuild) -> list[PackageRef]:
         """The newest wheel that meets each requirement, at any depth."""
         satisfies = ECOSYSTEMS[package.ecosystem].satisfies
         chosen: dict[str, PackageRef] = {}
+        python, tags = build.holder.metadata.python, build.holder.metadata.platforms
         pending = [*package.depends, *build.holder.metadata.depends]
         for wanted in pending:
-            if wanted.optional or wanted.name in chosen or self._registry.is_framework(wanted.name):
+            if (
+                wanted.optional
+                or wanted.name in chosen
+                or build.framework.owns_package(wanted.name)
+            ):
                 continue
             for ref in reversed(self._wheels_by_name.get(wanted.name, ())):
-                fits = can_share_python([package, ref.metadata, *build.members])
+                fits = can_share_python(self._registry, [package, ref.metadata, *build.members])
                 if fits and satisfies(ref.metadata, wanted):
                     chosen[wanted.name] = ref
-                    pending += ref.metadata.depends
+                    pending += depends_on(ref.metadata, python, tags)
                     break
         return list(chosen.values())
 
     def _find_admitted(self, package: Metadata) -> list[list[FrameworkBuild]]:
         builds = self._wheel_builds
         if package.is_conda:
-            names = asked_names(self._registry, package)
+            names = (n for each in self._registry.frameworks for n in asked_names(each, package))
             builds = [build for name in names for build in self._conda_builds.named(name)]
         by_holder: dict[str, list[FrameworkBuild]] = {}
         for build in builds:
@@ -185,9 +203,13 @@ class Catalog:
 
     @cached_property
     def _wheel_builds(self) -> list[FrameworkBuild]:
-        names = filter(self._registry.is_framework, self._wheels_by_name)
-        wheels = (ref for name in names for ref in self._wheels_by_name[name])
-        return [FrameworkBuild((ref,)) for ref in wheels if ref.lists_libraries]
+        return [
+            FrameworkBuild(framework, (ref,))
+            for framework in self._registry.frameworks
+            for name in filter(framework.owns_package, self._wheels_by_name)
+            for ref in self._wheels_by_name[name]
+            if ref.lists_libraries
+        ]
 
     @cached_property
     def _wheels_by_name(self) -> dict[str, list[PackageRef]]:
@@ -203,5 +225,5 @@ def _path(ref: PackageRef) -> Path:
     return ref.path
 
 
-def _is_for_linux(wheel: str) -> bool:
-    return not wheel.rpartition("-")[2].startswith(("macosx", "win", "ios", "android", "pyodide"))
+def _is_foreign(wheel: str) -> bool:
+    return wheel.rpartition("-")[2].startswith(("win", "ios", "android", "pyodide"))

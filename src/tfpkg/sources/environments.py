@@ -16,6 +16,7 @@ from tfpkg.model.package import Package
 from tfpkg.sources.conda import Conda, SolveRequest
 from tfpkg.sources.conda.record import Record
 from tfpkg.sources.errors import ResolveError
+from tfpkg.sources.needs import framework_of
 from tfpkg.sources.pypi.candidates import THIS_PYTHON
 from tfpkg.sources.pypi.pip import run_pip
 from tfpkg.sources.specs import CondaSpec
@@ -37,40 +38,48 @@ def conda_environment(
     return prefix / "bin/python"
 
 
-def wheel_environment(framework: Package, system: System, conda: Conda, store: Store) -> Path:
-    """A venv with `framework` and all that it needs in order to be imported. Returns its python."""
-    version = framework.metadata.python or THIS_PYTHON
+def wheel_environment(
+    frameworks: Sequence[Package], system: System, conda: Conda, store: Store
+) -> Path:
+    """A venv with the frameworks and all that they need to be imported. Returns its python."""
+    version = next((p.metadata.python for p in frameworks if p.metadata.python), THIS_PYTHON)
     prefix = store.scratch() / "env"
     python = prefix / "bin/python"
     arguments = ["install", "--only-binary=:all:", "--no-compile", "--progress-bar=off"]
     # Neither pip's settings nor PYTHONPATH may take the installation anywhere else.
     arguments += ["--target=", f"--prefix={prefix}", "--root=/", "--ignore-installed"]
+    arguments += [framework.source for framework in frameworks]
     if version == THIS_PYTHON:
         # Seeding pip takes seconds, and the running one can install into the venv as well.
         _make_venv(sys.executable, prefix, "--without-pip")
-        finished = run_pip([f"--python={python}", *arguments, framework.source], store)
+        finished = run_pip([f"--python={python}", *arguments], store)
     else:
         _make_venv(_interpreter(version, system, conda, store), prefix)
-        finished = run_pip([*arguments, framework.source], store, python=python)
+        finished = run_pip(arguments, store, python=python)
     if not finished.succeeded:
         reason = finished.cause or finished.complaint
-        raise ResolveError(f"can't install {framework.label} from wheels: {reason}; pass --python")
+        labels = " and ".join(framework.label for framework in frameworks)
+        raise ResolveError(f"can't install {labels} from wheels: {reason}; pass --python")
     return python
 
 
-def framework_among(registry: Registry, packages: Sequence[Package]) -> Package | None:
-    return next(
-        (p for p in packages if p.binaries and registry.is_framework(p.metadata.name)), None
-    )
+def frameworks_among(registry: Registry, packages: Sequence[Package]) -> list[Package]:
+    """The first package of each framework. One environment holds either wheels or conda's."""
+    first: dict[object, Package] = {}
+    for package in packages:
+        if package.binaries and registry.is_framework(package.metadata.name):
+            first.setdefault(framework_of(registry, package.metadata.name), package)
+    found = list(first.values())
+    return [package for package in found if package.is_wheel == found[0].is_wheel]
 
 
 def left_outside(
     registry: Registry, target: Package, beside: Sequence[Package]
 ) -> tuple[Package, ...]:
     """Those of `beside` that the environment made for `target` doesn't hold."""
-    framework = framework_among(registry, [target, *beside])
-    is_venv = framework is not None and framework.is_wheel
-    others = (package for package in beside if package.binaries and package is not framework)
+    frameworks = frameworks_among(registry, [target, *beside])
+    is_venv = any(framework.is_wheel for framework in frameworks)
+    others = (p for p in beside if p.binaries and not any(p is each for each in frameworks))
     return tuple(p for p in others if is_venv or not (p.is_archive and p.is_conda))
 
 
@@ -81,7 +90,7 @@ def _interpreter(version: str, system: System, conda: Conda, store: Store) -> st
         return found
     request = SolveRequest(specs=(CondaSpec("python", f"={version}"),))
     try:
-        records = conda.solve(request, System(machine=system.machine))
+        records = conda.solve(request, System(platform=system.platform, machine=system.machine))
     except ResolveError as error:
         raise ResolveError(f"python{version} is not on PATH, and {error}") from None
     return str(conda_environment(records, (), conda, store))

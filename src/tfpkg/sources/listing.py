@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from tfpkg.containers.archives import container_of, open_archive
 from tfpkg.containers.folder import read_head
 from tfpkg.core.errors import InputError, blaming
-from tfpkg.ecosystems.wheel.metadata import DIST_INFO_FILE, read_wheel_info
+from tfpkg.ecosystems.wheel.metadata import DIST_INFO_FILE, as_named, read_wheel_info
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import EcosystemName, Metadata
 from tfpkg.sources.conda.record import DamagedRecords, Record
@@ -80,7 +80,7 @@ def from_wheel(path: Path) -> PackageRef:
                 lists_libraries = any(is_named_as_library(member.name) for member in members)
                 wanted = (m for m in members if DIST_INFO_FILE.fullmatch(m.name))
                 info = {member.name: member.read() for member in wanted}
-            metadata = read_wheel_info(info).metadata
+            metadata = as_named(read_wheel_info(info).metadata, path.name)
     except InputError as fault:
         name, version = [*path.name.split("-"), ""][:2]
         name = name.lower().replace("_", "-")

@@ -6,13 +6,21 @@ from collections.abc import Collection, Iterable
 from posixpath import basename
 
 from tfpkg.auditing.base import Registry
+from tfpkg.frameworks.base import Framework
+from tfpkg.model.binary import stem
+from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.package import FOLDER, Metadata, Package
+from tfpkg.xla.cuda_packages import SONAME_VERSIONS, library_packages
 
 
-def lacks_libraries(registry: Registry, package: Package, present: Collection[Package]) -> bool:
-    """Whether the package needs, at any depth, a library that no present package has.
+def lacking_libraries(
+    registry: Registry, package: Package, present: Collection[Package]
+) -> set[str]:
+    """The libraries that the package needs, at any depth, and that no present package has.
 
-    Only file names are compared. The loader model decides later whether each can be found.
+    Only file names are compared. The loader model decides later whether each can be found. What a
+    framework's own libraries need doesn't count where Python has loaded them: they are assumed to
+    load, and their CUDA libraries are gigabytes.
     """
     names = {basename(path) for p in (package, *present) for path in p.files}
     libraries = {
@@ -20,19 +28,34 @@ def lacks_libraries(registry: Registry, package: Package, present: Collection[Pa
         for p in (*present, package)
         for path, binary in p.binaries.items()
     }
-    wanted = [name for binary in package.binaries.values() for name in binary.dynamic.needed]
-    # If the TensorFlow in hand lacks one of its own libraries, no other package will have it.
-    if has_framework(registry, present):
-        names |= set(filter(registry.is_framework_library, wanted))
-    seen = set()
+    in_hand = frameworks_in(registry, present)
+    wanted = [
+        (name, b.is_executable) for b in package.binaries.values() for name in b.dynamic.needed
+    ]
+    seen, lacking = set(wanted), set()
     while wanted:
-        name = basename(wanted.pop())
-        if name in libraries and name not in seen:
-            seen.add(name)
-            wanted += libraries[name].dynamic.needed
-        elif name not in seen and name not in names and not registry.comes_with_system(name):
-            return True
-    return False
+        needed, by_program = wanted.pop()
+        name = basename(needed)
+        is_frameworks = any(framework.owns_library(name) for framework in in_hand)
+        if name in libraries and (by_program or not is_frameworks):
+            wanted += {(each, by_program) for each in libraries[name].dynamic.needed} - seen
+            seen.update(wanted)
+        # If a framework in hand lacks one of its own libraries, no other package will have it.
+        elif not (is_frameworks or name in libraries or name in names):
+            lacking.add(name)
+    return {
+        name for name in lacking - set(DRIVER_LIBRARIES) if not registry.comes_with_system(name)
+    }
+
+
+def is_named_after(package: Metadata, libraries: Iterable[str]) -> bool:
+    """Whether the package's name says that it holds one of the libraries."""
+    shortened = (stem(library).removeprefix("lib") for library in libraries)
+    return any(
+        package.name in (short, f"lib{short}", *library_packages(short, package, major))
+        for short in shortened
+        for major in SONAME_VERSIONS
+    )
 
 
 def searched_folders(package: Package) -> set[str]:
@@ -46,18 +69,33 @@ def provided_names(packages: Iterable[Package]) -> set[str]:
     return {metadata.name for package in packages for metadata in _installed(package)}
 
 
-def has_framework(registry: Registry, packages: Iterable[Package]) -> bool:
-    return any(_holds_framework(registry, package) for package in packages)
+def framework_of(registry: Registry, name: str) -> Framework | None:
+    """The framework that a package of this name is, or is a part of."""
+    return next((each for each in registry.frameworks if each.owns_part(name)), None)
 
 
-def stands_in_for_framework(registry: Registry, packages: Collection[Package]) -> bool:
-    """Like `has_framework`, but conda's C++ libraries count too.
+def frameworks_in(registry: Registry, packages: Collection[Package]) -> list[Framework]:
+    """The frameworks that the packages contain. A metapackage, which only requires one, doesn't."""
+    return [f for f in registry.frameworks if any(_holds(f, package) for package in packages)]
 
-    A framework that was fetched beside them would hide them behind its own copies.
+
+def is_stood_in_for(registry: Registry, name: str, packages: Collection[Package]) -> bool:
+    """Whether `name` asks for a framework that is among the packages, under whatever name.
+
+    conda's C++ libraries count too, since a framework that was fetched beside them could hide them
+    behind its own copies. They don't if a package needs a library that only the Python part has.
     """
-    parts = (p for p in packages if p.is_conda and registry.is_framework_part(p.metadata.name))
-    names = (basename(path) for part in parts for path in part.binaries)
-    return has_framework(registry, packages) or any(map(registry.is_framework_library, names))
+    framework = framework_of(registry, name)
+    if framework is None or not framework.owns_package(name):
+        return False
+    if framework in frameworks_in(registry, packages):
+        return True
+    parts = (p for p in packages if p.is_conda and framework.owns_part(p.metadata.name))
+    if not any(framework.owns_library(basename(path)) for p in parts for path in p.binaries):
+        return False
+    needed = {name for p in packages for b in p.binaries.values() for name in b.dynamic.needed}
+    own = filter(framework.owns_library, needed)
+    return not any(framework.owns_package(framework.package_of(library)) for library in own)
 
 
 def left_out(metadata: Metadata) -> Package:
@@ -65,15 +103,11 @@ def left_out(metadata: Metadata) -> Package:
     return Package(source="", container=FOLDER, metadata=metadata, files={})
 
 
-def _holds_framework(registry: Registry, package: Package) -> bool:
-    """Whether the package contains a framework. A metapackage, which only requires one, doesn't.
-
-    A bare library or a folder has no name, so its sonames decide.
-    """
+def _holds(framework: Framework, package: Package) -> bool:
+    """A bare library or a folder has no name, so its sonames decide."""
     if package.distributions or (package.metadata.name and package.binaries):
-        return any(map(registry.is_framework, provided_names([package])))
-    sonames = (binary.dynamic.soname or "" for binary in package.binaries.values())
-    return any(map(registry.is_framework_library, sonames))
+        return any(map(framework.owns_package, provided_names([package])))
+    return any(framework.owns_library(b.dynamic.soname or "") for b in package.binaries.values())
 
 
 def _installed(package: Package) -> list[Metadata]:

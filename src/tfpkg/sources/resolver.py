@@ -9,17 +9,20 @@ from pathlib import Path
 from tfpkg.auditing.base import Registry
 from tfpkg.core.concurrency import KeyedMemo, in_parallel
 from tfpkg.core.errors import UsageError
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import EcosystemName, Package
 from tfpkg.sources import environments, needs
+from tfpkg.sources.builds import frameworks_of
 from tfpkg.sources.conda import Conda
 from tfpkg.sources.conda.builds import CondaBuilds
 from tfpkg.sources.conda.depends import CondaDependencies
+from tfpkg.sources.errors import ResolveError
 from tfpkg.sources.pypi import Wheels
-from tfpkg.sources.pypi.depends import WheelDependencies
+from tfpkg.sources.pypi.depends import WheelDependencies, requirements
 from tfpkg.sources.request import Resolution, ResolveRequest
 from tfpkg.sources.specs import CondaSpec, PipSpec, Spec, pip_name
 from tfpkg.sources.store import Store
-from tfpkg.sources.system import System, this_machine
+from tfpkg.sources.system import System, this_machine, why_unsuited
 
 
 class Resolver:
@@ -35,7 +38,7 @@ class Resolver:
 
     def target(self, spec: Spec, system: System) -> Package:
         if isinstance(spec, PipSpec):
-            return self._wheels.fetch(spec, system)
+            return self._with_binaries(self._wheels.fetch(spec, system), system)
         return self._conda.target(spec, system)
 
     def as_published(
@@ -56,6 +59,8 @@ class Resolver:
         return builds.one_of_each_abi(spec, every_build=every_build)
 
     def resolve(self, request: ResolveRequest) -> Resolution:
+        if reason := why_unsuited(self._registry, request.target, request.system):
+            raise ResolveError(reason)
         _check_extras(request)
         request = self._patched(request)
         pip_specs = [spec for spec in request.specs if isinstance(spec, PipSpec)]
@@ -73,26 +78,26 @@ class Resolver:
         return Resolution((*depends.present[1:], *depends.left_out()), remarks)
 
     def python_for(self, request: ResolveRequest, beside: Sequence[Package]) -> Path:
-        """Creates an environment with TensorFlow, and returns its python.
+        """Creates an environment with the target's frameworks, and returns its python.
 
         The probe lays the target over that environment.
         """
         request = self._patched(request)
         target, system = request.target, request.system
-        framework = environments.framework_among(self._registry, [target, *beside])
-        if framework is None or not framework.is_archive:
+        frameworks = environments.frameworks_among(self._registry, [target, *beside])
+        if not frameworks or not all(each.is_archive for each in frameworks):
             hint = "name a package of it with --against, or pass --python"
             titles = " or ".join(each.title for each in self._registry.frameworks)
             raise UsageError(f"{target.label} brings no {titles} to load it with; {hint}")
-        if system.machine != this_machine():
-            raise UsageError(f"{target.label} is for {system.machine}, and can't be loaded here")
-        if framework.is_wheel:
+        if (system.platform, system.machine) != this_machine(self._registry):
+            raise UsageError(f"{target.label} is for {system}, and can't be loaded here")
+        if frameworks[0].is_wheel:
             return self._pythons.get(
-                framework.source,
-                lambda: environments.wheel_environment(framework, system, self._conda, self.store),
+                tuple(each.source for each in frameworks),
+                lambda: environments.wheel_environment(frameworks, system, self._conda, self.store),
             )
         records = self._conda_depends(request, ()).solve(request.declaring(EcosystemName.CONDA))
-        in_hand = [*request.given, *[target] * (target is framework)]
+        in_hand = [*request.given, *[target] * (target is frameworks[0])]
         archives = [package for package in in_hand if package.is_archive and package.is_conda]
         return self._pythons.get(
             (*records, *(package.source for package in archives)),
@@ -103,6 +108,13 @@ class Resolver:
     def _conda(self) -> Conda:
         """The conda source, made on first use so that a broken .condarc can't block wheels."""
         return self._conda_memo.get(None, lambda: Conda(self._channels, self.store))
+
+    def _with_binaries(self, wheel: Package, system: System) -> Package:
+        """On some systems, a framework's wheel is empty and requires another that has the files."""
+        if wheel.binaries or not self._registry.is_framework(wheel.metadata.name):
+            return wheel
+        specs = (s for s in requirements(wheel, (), system) if self._registry.is_framework(s.name))
+        return next((self._wheels.fetch(spec, system) for spec in specs), wheel)
 
     def _patched(self, request: ResolveRequest) -> ResolveRequest:
         if not request.declared:
@@ -145,12 +157,20 @@ def _check_extras(request: ResolveRequest) -> None:
 def _hints(registry: Registry, request: ResolveRequest, present: Sequence[Package]) -> list[str]:
     if request.declared and request.target.metadata.ecosystem is EcosystemName.NONE:
         return ["it has no metadata, and so no dependencies to resolve"]
-    depends = request.target.metadata.depends
-    if not request.declared or needs.has_framework(registry, present):
-        return []
-    return [
-        f"it asks for {framework.title} only in an extra; pass --extra {dependency.extra}"
-        for dependency in depends
-        for framework in registry.frameworks
-        if dependency.extra and framework.owns_package(dependency.name)
-    ][:1]
+    parts = frameworks_of(registry, (each.metadata for each in present if each.binaries))
+    given = [*needs.frameworks_in(registry, present), *parts]
+    absent = (each for each in registry.frameworks if request.declared and each not in given)
+    return list(filter(None, (_why_not_fetched(each, request.target) for each in absent)))
+
+
+def _why_not_fetched(framework: Framework, target: Package) -> str | None:
+    pins = [each for each in target.metadata.depends if framework.owns_part(each.name)]
+    if extra := next((pin.extra for pin in pins if pin.extra), None):
+        return f"it asks for {framework.title} only in an extra; pass --extra {extra}"
+    needed = {name for binary in target.binaries.values() for name in binary.dynamic.needed}
+    lacking = needed - {binary.dynamic.soname for binary in target.binaries.values()}
+    if pins or not any(map(framework.owns_library, lacking)):
+        return None
+    name = framework.package_name(target.metadata.ecosystem)
+    spec = f"conda-forge::{name}" if target.is_conda else name
+    return f"it doesn't require {framework.title}, so none was fetched; pass --against {spec}"

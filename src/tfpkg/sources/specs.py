@@ -18,7 +18,9 @@ from tfpkg.model.package import Dependency, Metadata, plain_name
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-_FILE_SUFFIX = re.compile(r"\.(whl|conda|tar|bz2|gz|tgz|xz|zst|zip|egg|so(\.\d+)*)$", re.IGNORECASE)
+_FILE_SUFFIX = re.compile(
+    r"\.(whl|conda|tar|bz2|gz|tgz|xz|zst|zip|egg|jar|dylib|so(\.\d+)*)$", re.IGNORECASE
+)
 _WHEEL_URL = re.compile(r"https?://\S*/([A-Za-z0-9_.]+)-[^/\s]+\.whl([?#]\S*)?")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _CONDA_SPEC = re.compile(rf"({_NAME.pattern})(\s*[=<>!~\[].*|\s+[\d*].*)?")

@@ -3,46 +3,44 @@
 from __future__ import annotations
 
 import os
-import platform
+import platform as this_host
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tfpkg.core.errors import UsageError
+from tfpkg.auditing.base import Registry
+from tfpkg.core.errors import InputError, UsageError
 from tfpkg.ecosystems.conda.specs import condition_of
 from tfpkg.model.gpu import Gpu
 from tfpkg.model.package import Dependency, Metadata, Package
-from tfpkg.platforms.linux.manylinux import (
-    LEGACY_TAGS,
-    MACHINE_ALIASES,
-    SUBDIRS,
-    declared_machines,
-    machine_of,
-    runtime_limits,
-)
+from tfpkg.platforms.base import Platform
 
-_NEWEST_GLIBC = 50
-"""The minor version that stands for "any": pip wants each tag spelled out."""
+Machine = tuple[Platform, str]
+"""A platform, and its name for a processor."""
+
 _CUDA_ARCH_MARKS = {"__cuda_arch", "cuda-arch"}
 CUDA_MARKS = {"__cuda", "cuda-version", "cudatoolkit", *_CUDA_ARCH_MARKS}
 
-_ANY_GLIBC, _ANY_CUDA, _ANY_LINUX = "2.99", "99", "99"
+_ANY_CUDA = "99"
 _LEVELS = {1: "x86_64", 2: "x86_64_v2", 3: "x86_64_v3", 4: "x86_64_v4"}
 _USUAL_LEVEL = 3
+_WINDOWS = re.compile(r"win(32|64|dows|[-_]\w+)?")
+_OUT_OF_SCOPE = "Windows, which is out of tfpkg's scope"
 
 
 @dataclass(frozen=True, kw_only=True)
 class System:
+    platform: Platform
     machine: str
     python: str | None = None
     python_is_fixed: bool = False
     """Whether --python-version set `python`. If not, another Python may be used when needed."""
     python_patch: int | None = None
     """The third number of --python-version, if it has one."""
-    glibc: int | None = None
-    """The minor version of the oldest glibc that the target supports."""
-    glibc_is_fixed: bool = False
-    """Whether a wheel tag in --platform set `glibc`."""
+    release: tuple[int, ...] | None = None
+    """The oldest glibc or macOS that the target supports."""
+    release_is_fixed: bool = False
+    """Whether a wheel tag in --platform set `release`."""
     cuda: bool = False
     cuda_arch: str | None = None
     """The lowest compute capability of the GPUs, such as "8.6"."""
@@ -53,26 +51,24 @@ class System:
 
     @property
     def subdir(self) -> str:
-        return SUBDIRS.get(self.machine, f"linux-{self.machine}")
+        return self.platform.packaging.subdir(self.machine)
+
+    @property
+    def fixed_release(self) -> tuple[int, ...] | None:
+        """The release that bounds other packages than the target. Only --platform sets one.
+
+        An old op may well be installed beside a framework that needs a newer system.
+        """
+        return self.release if self.release_is_fixed else None
 
     @property
     def wheel_platforms(self) -> tuple[str, ...]:
-        """The wheel tags to accept, best first.
-
-        The target's glibc doesn't limit them: an old op may well be installed beside a TensorFlow
-        with a newer tag.
-        """
-        newest = self.glibc if self.glibc and self.glibc_is_fixed else _NEWEST_GLIBC
-        tags = []
-        for minor in range(newest, 4, -1):
-            tags.append(f"manylinux_2_{minor}")
-            tags += [name for name, glibc in LEGACY_TAGS.items() if glibc == (2, minor)]
-        return tuple(f"{tag}_{self.machine}" for tag in (*tags, "linux"))
+        """The wheel tags to accept, best first."""
+        return self.platform.packaging.wheel_tags(self.machine, self.fixed_release)
 
     def __str__(self) -> str:
         python = f"Python {self.python} on " if self.python and self.python_is_fixed else ""
-        glibc = f" with glibc 2.{self.glibc}" if self.glibc_is_fixed else ""
-        return f"{python}{self.machine} Linux{glibc}"
+        return python + self.platform.packaging.describe(self.machine, self.fixed_release)
 
 
 def choose_system(
@@ -80,21 +76,31 @@ def choose_system(
     python_version: str | None = None,
     platform: str | None = None,
     gpus: Sequence[Gpu] = (),
+    *,
+    registry: Registry | None = None,
 ) -> System:
     """Builds a System from the flags, and takes the rest from `packages`, the first preferred."""
+    registry = registry or __import__("tfpkg.registry").registry.REGISTRY
+    assert registry
+    offered = [machines for each in packages if (machines := _machines(registry, each))]
+    choices = _named(registry, platform) if platform is not None else next(iter(offered), [])
+    chosen, machine = _best(choices or [this_machine(registry)], offered, this_machine(registry))
+    bounded = (each.metadata for each in packages if each.is_conda)
+    releases = (chosen.packaging.oldest_release(each, machine) for each in bounded)
+    fixed = chosen.packaging.oldest_release(Metadata(platforms=(platform or "",)), machine)
     required = [dependency for package in packages for dependency in _required(package)]
     system = System(
-        machine=next((m for p in packages for m in _machines(p)), this_machine()),
+        platform=chosen,
+        machine=machine,
         python=next((p.metadata.python for p in packages if p.metadata.python), None),
-        glibc=_glibc(p.metadata for p in packages if p.is_conda),
+        release=fixed or max(filter(None, releases), default=None),
+        release_is_fixed=bool(fixed),
         cuda=any(d.name in CUDA_MARKS or "__cuda" in condition_of(d.text) for d in required),
         cuda_arch=_cuda_arch(required),
         level=_microarchitecture_level(required),
     )
     if python_version is not None:
         system = _with_python(system, python_version)
-    if platform is not None:
-        system = _on_platform(system, platform)
     if gpus:
         lowest = min(gpus, key=lambda gpu: gpu.architecture)
         system = replace(system, cuda_arch=lowest.capability, cuda_arch_is_fixed=True)
@@ -103,16 +109,12 @@ def choose_system(
 
 def virtual_packages(system: System) -> dict[str, tuple[str, str]]:
     """The version and build of each of conda's virtual packages. CONDA_OVERRIDE_* variables win."""
-    glibc = f"2.{system.glibc}" if system.glibc else _ANY_GLIBC
+    versions = system.platform.packaging.virtual_packages(system.release)
+    versions["__cuda"] = _ANY_CUDA * system.cuda
     level = _LEVELS[system.level or _USUAL_LEVEL]
     archspec = level if system.machine == "x86_64" else system.machine
-    found = {
-        "__unix": ("0", "0"),
-        "__linux": (os.environ.get("CONDA_OVERRIDE_LINUX", _ANY_LINUX), "0"),
-        "__glibc": (os.environ.get("CONDA_OVERRIDE_GLIBC", glibc), "0"),
-        "__cuda": (os.environ.get("CONDA_OVERRIDE_CUDA", _ANY_CUDA * system.cuda), "0"),
-        "__archspec": ("1", os.environ.get("CONDA_OVERRIDE_ARCHSPEC", archspec)),
-    }
+    found = {"__unix": ("0", "0"), "__archspec": ("1", _overridden("__archspec", archspec))}
+    found |= {name: (_overridden(name, version), "0") for name, version in versions.items()}
     if all(found["__cuda"]):  # CEP 46 allows no __cuda_arch without __cuda.
         found["__cuda_arch"] = (_overridden_cuda_arch(system.cuda_arch or _ANY_CUDA), "0")
     return {name: value for name, value in found.items() if all(value)}
@@ -120,8 +122,8 @@ def virtual_packages(system: System) -> dict[str, tuple[str, str]]:
 
 def relaxations(system: System, reason: str) -> Iterator[System]:
     """Yields systems with one assumption relaxed, given why the solver refused this one."""
-    if "__glibc" in reason and system.glibc and not system.glibc_is_fixed:
-        yield replace(system, glibc=None)
+    if system.platform.packaging.release_package in reason and not system.release_is_fixed:
+        yield replace(system, release=None)
     if "__archspec" in reason and system.machine == "x86_64" and system.level != max(_LEVELS):
         yield replace(system, level=(system.level or _USUAL_LEVEL) + 1)
     if "__cuda" in reason and not system.cuda:
@@ -133,21 +135,101 @@ def relaxations(system: System, reason: str) -> Iterator[System]:
         yield replace(system, python=None)
 
 
-def share_a_machine(packages: Iterable[Metadata]) -> bool:
-    """Whether some processor can run them all, by their wheel tags and subdirs."""
-    machines = [set(found) for found in map(declared_machines, packages) if found]
+def tagged_machines(registry: Registry, tags: Iterable[str]) -> list[Machine]:
+    """What wheel tags or a conda subdir name. Empty if they are for any system, or none known."""
+    pairs = ((platform, tag) for tag in tags for platform in registry.platforms)
+    return list(dict.fromkeys((p, m) for p, tag in pairs for m in p.packaging.machines_of(tag)))
+
+
+def share_a_machine(registry: Registry, packages: Iterable[Metadata]) -> bool:
+    """Whether some machine can run them all, by their wheel tags and subdirs."""
+    tagged = (set(tagged_machines(registry, each.platforms)) for each in packages)
+    machines = list(filter(None, tagged))
     return not machines or bool(set.intersection(*machines))
 
 
-def this_machine() -> str:
-    name = platform.machine().lower()
-    return MACHINE_ALIASES.get(name, name)
+def for_same_platform(
+    registry: Registry, target: Package, others: Sequence[Package]
+) -> tuple[Package, ...]:
+    """Leaves out the packages for another operating system. It is an error if all are."""
+    own = _titles(registry, target)
+    bound = [each for each in others if own and _titles(registry, each)]
+    alien = [each for each in bound if set(own).isdisjoint(_titles(registry, each))]
+    if alien and len(alien) == len(bound):
+        ours, theirs = (" and ".join(_titles(registry, each)) for each in (target, alien[0]))
+        raise InputError(
+            f"{target.label} is for {ours} and {alien[0].label} is for {theirs}, "
+            "so they can't be installed together"
+        )
+    return tuple(each for each in others if not any(each is other for other in alien))
+
+
+def why_unsuited(registry: Registry, target: Package, system: System) -> str | None:
+    """Why packages that are chosen for `system` are of no use to the target."""
+    titles = _titles(registry, target)
+    if titles == ["Windows"]:
+        return f"{target.label} is for {_OUT_OF_SCOPE}"
+    if titles and system.platform.title not in titles:
+        return f"{target.label} is for {' and '.join(titles)}, but --platform names {system}"
+    return None
+
+
+def this_machine(registry: Registry) -> Machine:
+    """On a system that tfpkg doesn't know, it is the first platform."""
+    own = (each for each in registry.platforms if each.packaging.kernel == this_host.system())
+    platform, name = next(own, registry.platforms[0]), this_host.machine().lower()
+    return platform, platform.packaging.machine_named(name) or name
+
+
+def _named(registry: Registry, text: str) -> list[Machine]:
+    """What --platform may mean. A processor alone, such as arm64, leaves the platform open."""
+    name = text.lower()
+    if _WINDOWS.fullmatch(name):
+        raise UsageError(f"--platform {text} names {_OUT_OF_SCOPE}")
+    bare = ((each, each.packaging.machine_named(name)) for each in registry.platforms)
+    machines = tagged_machines(registry, [name]) or [(p, m) for p, m in bare if m]
+    if not machines:
+        examples = "linux-64, osx-arm64, aarch64, manylinux_2_28_x86_64 or macosx_12_0_arm64"
+        raise UsageError(f"--platform takes a platform such as {examples}, not {text!r}")
+    return machines
+
+
+def _best(
+    choices: Sequence[Machine], offered: Sequence[Sequence[Machine]], own: Machine
+) -> Machine:
+    """The choice that suits the packages, in their order, and then this machine."""
+
+    def fit(choice: Machine) -> list[bool]:
+        groups = (*offered, [own])
+        platforms = (any(choice[0] == platform for platform, _ in each) for each in groups)
+        return [*platforms, *(choice in each for each in groups)]
+
+    return max(choices, key=fit)
+
+
+def _machines(registry: Registry, package: Package) -> list[Machine]:
+    """By its tags, or else its binaries. Of a tag for two processors, it may really have one."""
+    named = {platform.name: platform for platform in registry.platforms}
+    binaries = package.binaries.values()
+    built = dict.fromkeys((named[b.platform], machine) for b in binaries for machine in b.machines)
+    tagged = tagged_machines(registry, package.metadata.platforms)
+    return [each for each in tagged if each in built] or tagged or [*built]
+
+
+def _titles(registry: Registry, package: Package) -> list[str]:
+    """The operating systems that a package is for. Empty if it is for any."""
+    if any(map(_WINDOWS.fullmatch, package.metadata.platforms)):
+        return ["Windows"]
+    return list(dict.fromkeys(platform.title for platform, _ in _machines(registry, package)))
+
+
+def _overridden(name: str, usual: str) -> str:
+    return os.environ.get(f"CONDA_OVERRIDE_{name.strip('_').upper()}", usual)
 
 
 def _overridden_cuda_arch(usual: str) -> str:
     """An empty variable removes the package, and one that is no compute capability is ignored."""
-    given = os.environ.get("CONDA_OVERRIDE_CUDA_ARCH", usual)
-    match = re.fullmatch(r"(\d+\.\d+)[af]?|()", given.strip())
+    match = re.fullmatch(r"(\d+\.\d+)[af]?|()", _overridden("__cuda_arch", usual).strip())
     return (match[1] or "") if match else usual
 
 
@@ -159,29 +241,9 @@ def _with_python(system: System, text: str) -> System:
     return replace(system, python=python, python_is_fixed=True, python_patch=patch)
 
 
-def _on_platform(system: System, text: str) -> System:
-    machine = machine_of(text)
-    if machine is None:
-        examples = "linux-64, aarch64 or manylinux_2_28_x86_64"
-        raise UsageError(f"--platform takes a Linux platform such as {examples}, not {text!r}")
-    glibc = _glibc([Metadata(platforms=(text,))])
-    if glibc is None:
-        return replace(system, machine=machine)
-    return replace(system, machine=machine, glibc=glibc, glibc_is_fixed=True)
-
-
-def _machines(package: Package) -> Iterable[str]:
-    return (*declared_machines(package.metadata), *(b.machine for b in package.binaries.values()))
-
-
 def _required(package: Package) -> list[Dependency]:
     conda = package.is_conda
     return [d for d in package.metadata.depends if conda and not d.optional]
-
-
-def _glibc(members: Iterable[Metadata]) -> int | None:
-    limit = runtime_limits(members).get("GLIBC")
-    return limit.number[1] if limit else None
 
 
 def _cuda_arch(required: Sequence[Dependency]) -> str | None:

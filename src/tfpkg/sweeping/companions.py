@@ -4,21 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from tfpkg.auditing.abi import abi_offered
 from tfpkg.core.concurrency import KeyedMemo
 from tfpkg.core.errors import InputError
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Metadata
 from tfpkg.registry import REGISTRY
 from tfpkg.sources.builds import FrameworkBuild
 from tfpkg.sources.catalog import Catalog
+from tfpkg.sources.conda.depends import is_bulky
 from tfpkg.sources.errors import ResolveError, UnsolvableError
 from tfpkg.sources.listing import PackageRef
 from tfpkg.sweeping.cluster import Cluster
 
 
+class _Turn(Enum):
+    """The order in which the packages beside a build are read."""
+
+    FRAMEWORK = auto()
+    LIBRARY = auto()
+    MODULE = auto()
+    BULKY = auto()
+    """Large parts of CUDA. They are read only for the package's sake, not for the framework's."""
+
+
 @dataclass(frozen=True, eq=False)
 class Companions:
+    framework: Framework
     read: tuple[PackageRef, ...]
     """The build's own package comes first."""
     unread: tuple[Metadata, ...]
@@ -81,26 +95,33 @@ class CompanionFinder:
         taken = {ref.metadata.name for ref in own}
         others = [ref for ref in others if ref.metadata.name not in taken]
         wrappers = {member.name for member in build.members}
-        read = own
-        for is_worth_reading in (_is_part, _is_native, _may_be_compiled):
-            more = (r for r in others if is_worth_reading(r) and r.metadata.name not in wrappers)
-            read = list(dict.fromkeys([*read, *more]))
+        used = [f for f in REGISTRY.frameworks if any(map(f.owns_library, needed))]
+        turns = {
+            ref: _turn(ref, [build.framework, *used])
+            for ref in others
+            if ref.metadata.name not in wrappers
+        }
+        read = [*own]
+        for turn in _Turn:
+            read += [ref for ref, its in turns.items() if its is turn]
             for ref in read:  # Start them all before waiting for any.
                 self._cluster.tables(ref)
             abi = abi_offered(REGISTRY, list(map(self._cluster.outline, read)), needed)
-            if abi.is_complete:
+            if abi.is_complete or (turn is _Turn.MODULE and abi.serves_package):
                 break
         unread = tuple(ref.metadata for ref in others if ref not in read)
-        return Companions(tuple(read), unread, abi.digest + remark, remark)
+        return Companions(build.framework, tuple(read), unread, abi.digest + remark, remark)
 
 
-def _is_part(ref: PackageRef) -> bool:
-    return REGISTRY.is_framework_part(ref.metadata.name)
-
-
-def _is_native(ref: PackageRef) -> bool:
-    return ref.record is not None and not ref.record.is_python_module
-
-
-def _may_be_compiled(ref: PackageRef) -> bool:
-    return ref.subdir != "noarch" if ref.record else ref.lists_libraries
+def _turn(ref: PackageRef, frameworks: Sequence[Framework]) -> _Turn | None:
+    """None for a package that can hold no library that is needed."""
+    name, record = ref.metadata.name, ref.record
+    if REGISTRY.is_framework_part(name):
+        return _Turn.FRAMEWORK if any(each.owns_part(name) for each in frameworks) else None
+    if record is None:
+        return _Turn.MODULE if ref.lists_libraries else None
+    if is_bulky(REGISTRY, record):
+        return _Turn.BULKY
+    if not record.is_python_module:
+        return _Turn.LIBRARY
+    return None if record.subdir == "noarch" else _Turn.MODULE

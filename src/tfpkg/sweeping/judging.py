@@ -91,9 +91,7 @@ class Judge:
         results: list[PairResult] = []
         questions: dict[Companions, list[_Question]] = defaultdict(list)
         for index, (assignment, use) in enumerate(zip(batch, uses, strict=True)):
-            if use.error or not use.libraries or not assignment.pairs:
-                results += _without_linking(assignment, use)
-                continue
+            results += _without_linking(assignment, use)
             by_abi, settled = self._group_by_abi(assignment, use)
             results += settled
             for companions, pairs in by_abi:
@@ -109,12 +107,14 @@ class Judge:
         self, assignment: Assignment, use: tasks.FrameworkUse
     ) -> tuple[Iterable[tuple[Companions, list[Pair]]], list[PairResult]]:
         """Also returns the results of the pairs that can't be judged."""
-        for pair in assignment.pairs:  # The workers read the builds while this thread solves.
+        pairs = [pair for pair in assignment.pairs if pair.routes[0].framework in use.needed]
+        for pair in pairs:  # The workers read the builds while this thread solves.
             self._cluster.tables(pair.routes[0].holder)
         settled = []
         by_abi: dict[str, tuple[Companions, list[Pair]]] = {}
-        for pair in assignment.pairs:
-            found = self._finder.find(pair.ref.metadata, use.needed, pair.routes)
+        for pair in pairs:
+            needed = use.needed[pair.routes[0].framework]
+            found = self._finder.find(pair.ref.metadata, needed, pair.routes)
             if isinstance(found, UnsolvableError):
                 settled.append(pair.result(SKIPPED, str(found)))
             elif isinstance(found, InputError):
@@ -132,7 +132,14 @@ class Judge:
         chosen = [question.index for question in asked]
         log.debug("judging %s on %s", count(len(chosen), "package"), companions.read[0].file_name)
         tables = [self._cluster.tables(ref).packed for ref in companions.read]
-        arguments = (packages, chosen, companions.read, tables, companions.unread)
+        arguments = (
+            packages,
+            chosen,
+            companions.framework,
+            companions.read,
+            tables,
+            companions.unread,
+        )
         return self._cluster.submit(tasks.judge_packages, *arguments, near=worker)
 
 
@@ -149,14 +156,21 @@ def _batches(work: Iterable[Assignment], largest: int) -> Iterator[list[Assignme
 
 
 def _without_linking(assignment: Assignment, use: tasks.FrameworkUse) -> list[PairResult]:
-    alone, unused = assignment.alone, "None of its Linux binaries uses the framework."
+    """The results for the frameworks that the package doesn't use, or that have no build."""
+    alone, declared = assignment.alone, assignment.declared
     if use.error:
         return [alone.unreadable(use.error)]
-    if use.libraries:
-        return [without_build(alone)]
-    if not assignment.declares_framework:
-        return [alone.result(SKIPPED, unused)]
-    return [pair.result(OK, unused) for pair in assignment.pairs]
+    if not use.needed and not declared:
+        return [alone.result(SKIPPED, "None of its binaries uses a framework.")]
+    unpaired = [each for each in use.needed if each not in (*declared, *assignment.offered)]
+    results = [without_build(alone, unpaired)] if unpaired else []
+    for pair in assignment.pairs:
+        if (framework := pair.routes[0].framework) not in use.needed:
+            verdict = OK if framework in declared else SKIPPED
+            result = pair.result(verdict, f"None of its binaries uses {framework.title}.")
+            # Without a key, the next run reads the package again, and so repeats what it lacks.
+            results.append(replace(result, key="") if unpaired else result)
+    return results
 
 
 def _results_of(pairs: Sequence[Pair], column: Column, remark: str) -> list[PairResult]:

@@ -34,6 +34,8 @@ def write_patches(
         match _patch(catalog, ref, ledger.of_package(ref.file_name, ref.subdir)):
             case RepodataPatch() as patch:
                 patches[ref.subdir].append((ref.record, patch))
+                if patch.unmended:
+                    unpatched[ref.file_name] = patch.unmended
             case NoPatch(reason):
                 unpatched[ref.file_name] = reason
     # A record's subdir is the channel's word, so it must not choose where files are written.

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from tfpkg.auditing.abi import fingerprint
 from tfpkg.core.cache import code_fingerprint
 from tfpkg.core.text import some
+from tfpkg.frameworks.base import Framework
 from tfpkg.registry import REGISTRY
-from tfpkg.sources.builds import FrameworkBuild, framework_pins
+from tfpkg.sources.builds import FrameworkBuild, framework_pins, frameworks_of
 from tfpkg.sources.catalog import Catalog
 from tfpkg.sources.errors import ResolveError
 from tfpkg.sources.listing import PackageRef
@@ -55,14 +56,16 @@ class Assignment:
     pairs: Sequence[Pair]
     is_whole: bool
     """Whether these are all of its pairs."""
+    offered: Sequence[Framework]
+    """The frameworks that any of its pairs has, judged or not."""
 
     @property
     def ref(self) -> PackageRef:
         return self.alone.ref
 
     @property
-    def declares_framework(self) -> bool:
-        return bool(framework_pins(REGISTRY, self.ref.metadata))
+    def declared(self) -> list[Framework]:
+        return frameworks_of(REGISTRY, self.ref.metadata.depends)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,11 +101,12 @@ def make_plan(
                 continue
             new = [pair for pair in pairs if not _is_known(catalog, ledger, pair)]
             recalled += len(pairs) - len(new)
-            assignment = Assignment(alone, new, is_whole=len(new) == len(pairs))
-            if new or not (pairs or assignment.declares_framework):
+            offered = list(dict.fromkeys(pair.routes[0].framework for pair in pairs))
+            assignment = Assignment(alone, new, len(new) == len(pairs), offered)
+            if new or not (pairs or assignment.declared):
                 work.append(assignment)
-            elif not pairs:
-                settled.append(without_build(alone))
+            if unpaired := [each for each in assignment.declared if each not in offered]:
+                settled.append(without_build(alone, unpaired))
     builds = (pair.routes[0] for each in work for pair in each.pairs)
     frameworks = {r.file_name: r for build in builds for r in (build.holder, *build.parts)}
     plan = SweepPlan(
@@ -121,14 +125,16 @@ def unsolvable(alone: Pair, message: str) -> PairResult:
     return alone.failure("unsolvable", message, remedy)
 
 
-def without_build(alone: Pair) -> PairResult:
+def without_build(alone: Pair, frameworks: Sequence[Framework]) -> PairResult:
     """It is an error only if a channel's package can't be installed without the framework."""
     ref = alone.ref
-    pins = framework_pins(REGISTRY, ref.metadata)
+    pins = [pin for each in frameworks for pin in framework_pins(each, ref.metadata)]
+    titles = " or ".join(each.title for each in frameworks)
     bounds = some(pin.constraint for pin in pins if pin.constraint)
     asked = f" ({bounds})" if bounds else ""
     message = (
-        f"The sources have no build that suits its bounds{asked}, its Python and its platform."
+        f"The sources have no build of {titles} that suits its bounds{asked}, its Python and its "
+        "platform."
     )
     is_required = ref.record is not None and not all(pin.optional for pin in pins)
     remedy = "Add a source that has such a build."
@@ -152,7 +158,7 @@ def _key(refs: Iterable[PackageRef]) -> str:
 def _is_known(catalog: Catalog, ledger: Ledger, pair: Pair) -> bool:
     """A pair that couldn't be installed is solved again, since the channel may have grown."""
     verdict = ledger.recall(pair.ref.file_name, pair.ref.subdir, pair.framework, pair.key)
-    for build in pair.routes if verdict == SKIPPED else ():
+    for build in pair.routes if verdict == SKIPPED and pair.ref.record else ():
         with suppress(ResolveError):
             catalog.installed_with(pair.ref.metadata, build)
             return False

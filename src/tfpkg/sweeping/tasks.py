@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from isal import isal_zlib
@@ -18,6 +18,7 @@ from tfpkg.core.cache import Cache, code_fingerprint
 from tfpkg.core.cache_entry import read_entry, write_entry
 from tfpkg.core.concurrency import KeyedMemo, silent
 from tfpkg.core.errors import InputError, UsageError, blaming
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Metadata, Package
 from tfpkg.reading.read import PackageReader, cached_package, read_package
 from tfpkg.registry import REGISTRY
@@ -43,10 +44,10 @@ class Parcel:
 
 @dataclass(frozen=True)
 class FrameworkUse:
-    """What a package asks of a framework, by its binaries."""
+    """What a package asks of the frameworks, by its binaries."""
 
-    libraries: tuple[str, ...] = ()
-    needed: frozenset[str] = frozenset()
+    needed: Mapping[Framework, frozenset[str]] = field(default_factory=dict)
+    """For each framework that it uses, the libraries that its users need from other packages."""
     error: str | None = None
 
 
@@ -87,6 +88,7 @@ def outline_tables(tables: bytes) -> AbiOutline:
 def judge_packages(
     packages: Sequence[Package],
     chosen: Sequence[int],
+    framework: Framework,
     companions: Sequence[PackageRef],
     tables: Sequence[bytes],
     unread: Sequence[Metadata],
@@ -95,8 +97,9 @@ def judge_packages(
     beside = [*map(_recall, companions, tables), *map(left_out, unread)]
     given = companions[0].file_name
     return [
-        column_of(link_package(_CHECKS, package, beside), given, _use_of(package).libraries)
+        column_of(link_package(_CHECKS, package, beside), framework, given, users[framework])
         for package in map(packages.__getitem__, chosen)
+        if (users := framework_users(REGISTRY, package))
     ]
 
 
@@ -104,6 +107,10 @@ def _use_of(package: Package | InputError) -> FrameworkUse:
     if isinstance(package, InputError):
         return FrameworkUse(error=str(package))
     users = framework_users(REGISTRY, package)
+    return FrameworkUse({each: _needed_by(package, paths) for each, paths in users.items()})
+
+
+def _needed_by(package: Package, users: Sequence[str]) -> frozenset[str]:
     by_name = {path.rpartition("/")[2]: binary for path, binary in package.binaries.items()}
     by_name |= {b.dynamic.soname: b for b in package.binaries.values() if b.dynamic.soname}
     pending = [package.binaries[path] for path in users if path in package.binaries]
@@ -112,7 +119,7 @@ def _use_of(package: Package | InputError) -> FrameworkUse:
         names = set(pending.pop().dynamic.needed) - needed
         needed |= names
         pending += [by_name[name] for name in names if name in by_name]
-    return FrameworkUse(tuple(sorted(users)), frozenset(needed - by_name.keys()))
+    return frozenset(needed - by_name.keys())
 
 
 def _recall(ref: PackageRef, tables: bytes) -> Package:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfpkg.cxx.abi import without_abseil_release
@@ -27,19 +27,23 @@ class RemovedExports:
 
 
 def removed_exports(
-    old: Mapping[str, Binary], new: Mapping[str, Binary], framework: Framework
+    old: Mapping[str, Binary], new: Mapping[str, Binary], added: Sequence[str], framework: Framework
 ) -> tuple[RemovedExports, ...]:
     """What those who link to one of the `old` libraries no longer find through its successor."""
-    lost, kept = set[str](), exported_names(new)
+    lost = set[str]()
     for name, library in old.items():
         successors = [name] if name in new else [each for each in new if stem(each) == stem(name)]
         scope = [each.dynamic for each in with_needs(successors or new, new).values()]
         lost.update(_unmet(library.dynamic, scope))
-    successions = _Successions(kept, exported_names(old), framework)
+    kept: dict[str, set[str]] = defaultdict(set)
+    for version, names in (pair for each in new.values() for pair in each.dynamic.exports.items()):
+        for symbol in lost.intersection(names):
+            kept[symbol].add(version)
+    successions = _Successions(added, framework)
     groups: dict[tuple[str, ...], dict[str, str | None]] = defaultdict(dict)
     for symbol in sorted(lost, key=lambda s: (not framework.owns_symbol(s), len(s), s)):
-        if symbol in kept:
-            before, after = (_versions_of(symbol, each.values()) for each in (old, new))
+        if after := kept.get(symbol):
+            before = _versions_of(symbol, old.values())
             groups[(MOVED if before & after else OTHER_VERSION,)][symbol] = None
         else:
             causes, successor = successions.of(symbol)
@@ -50,17 +54,19 @@ def removed_exports(
     return tuple(sorted(folded, key=lambda g: (TEMPLATE in g.causes, -len(g.symbols))))
 
 
-def exported_names(libraries: Mapping[str, Binary]) -> set[str]:
-    dynamics = (library.dynamic for library in libraries.values())
-    return set().union(*(names for dynamic in dynamics for names in dynamic.exports.values()))
+def added_exports(old: Mapping[str, Binary], new: Mapping[str, Binary]) -> tuple[str, ...]:
+    before, after = (
+        [names for library in side.values() for names in library.dynamic.exports.values()]
+        for side in (old, new)
+    )
+    return tuple(sorted(set[str]().union(*after).difference(*before)))
 
 
 class _Successions:
     """Finds the new export that stands for a removed one."""
 
-    def __init__(self, now: set[str], before: set[str], framework: Framework) -> None:
+    def __init__(self, added: Sequence[str], framework: Framework) -> None:
         self._framework = framework
-        added = sorted(now - before)
         self._but_for_abseil = {without_abseil_release(name): name for name in added}
         self._namesakes: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for name in added:

@@ -162,7 +162,7 @@ class Conda:
 
     def _urls(self, channels: Sequence[str]) -> list[str]:
         for channel in channels:
-            if re.search(r"/(linux-\w+|noarch)/?$", channel):
+            if re.search(r"/((linux|osx|win)-\w+|noarch)/?$", channel):
                 hint = "give the channel itself, and choose a subdir with --platform"
                 raise UsageError(f"{redact(channel)} is a channel's subdir; {hint}")
         return list(dict.fromkeys(url for c in channels for url in self._settings.access(c)))

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from tfpkg.auditing.base import Registry
 from tfpkg.core.concurrency import KeyedMemo
 from tfpkg.ecosystems.conda.specs import admits, satisfies
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Dependency
-from tfpkg.sources.builds import FrameworkBuild, abi_specs
+from tfpkg.sources.builds import FrameworkBuild, abi_specs, frameworks_of
 from tfpkg.sources.conda import Conda
 from tfpkg.sources.errors import UnsolvableError
 from tfpkg.sources.listing import PackageRef, from_record
@@ -36,12 +37,15 @@ class CondaBuilds:
         """A spec for each build in a range that may have an ABI of its own, oldest first.
 
         Builds of one version share an ABI if they pin the same Abseil and protobuf, and agree on
-        CUDA. If they pin neither, or with `every_build`, only variants for other Pythons do.
+        CUDA. If they pin neither, or with `every_build`, only variants for other Pythons do. For a
+        framework that exports neither library, the version and CUDA alone decide.
         """
         found = [r for r in self._conda.search(spec, self._system) if r.suits(self._system)]
         if not found:
             raise UnsolvableError(f"no channel has {spec} for {self._system}")
         found = [r for r in found if not re.search("[a-z]", r.version)] or found
+        if not self._registry.is_framework_part(spec.name):
+            return [spec.at_version(version) for version in dict.fromkeys(r.version for r in found)]
         groups: dict[str, dict[object, list[FrameworkBuild]]] = defaultdict(dict)
         for build in self._builds_of(list(map(from_record, found))):
             groups[build.members[0].version].setdefault(_abi_marks(build), []).append(build)
@@ -51,6 +55,7 @@ class CondaBuilds:
             if len(chosen) == 1 and not every_build:
                 specs.append(spec.at_version(version))
             else:
+                chosen = chosen if every_build else self._without_needless_cuda(chosen)
                 specs += [spec.at_version(version, build.members[0].build) for build in chosen]
         if not specs:
             raise UnsolvableError(f"no channel has the packages that {spec} stands for")
@@ -61,31 +66,42 @@ class CondaBuilds:
         usable = [b for b in group if all(admits(pin, python) for pin in _python_pins(b))]
         if not (usable and self._system.python):
             usable = [b for b in group if _python_pins(b) == _python_pins(group[-1])]
-        is_pinned = bool(abi_specs(group[-1].members))
+        newest = group[-1]
+        is_pinned = abi_specs(newest.members) or not newest.framework.exports_abi_libraries
         return usable[-1:] if is_pinned and not every_build else usable
 
-    def _builds_of(self, heads: Sequence[PackageRef]) -> list[FrameworkBuild]:
-        routes = (route for head in heads for route in self._routes((head,)))
-        return [FrameworkBuild(route, self._parts(route)) for route in routes]
+    def _without_needless_cuda(self, builds: list[FrameworkBuild]) -> list[FrameworkBuild]:
+        """Where CUDA only adds libraries to a build, it matters only to a package that uses it."""
+        if self._system.cuda or any(build.framework.exports_abi_libraries for build in builds):
+            return builds
+        return [build for build in builds if not _uses_cuda(build)] or builds
 
-    def _routes(self, route: Route) -> Iterator[Route]:
+    def _builds_of(self, heads: Sequence[PackageRef]) -> list[FrameworkBuild]:
+        return [
+            FrameworkBuild(framework, route, self._parts(framework, route))
+            for head in heads
+            for framework in frameworks_of(self._registry, [head.metadata])
+            for route in self._routes(framework, (head,))
+        ]
+
+    def _routes(self, framework: Framework, route: Route) -> Iterator[Route]:
         """Follows metapackages, such as tensorflow-cpu and tensorflow, down to tensorflow-base."""
         taken = {ref.metadata.name for ref in route}
-        below = (d for d in _required(route[-1]) if self._registry.is_framework(d.name))
+        below = (d for d in _required(route[-1]) if framework.owns_package(d.name))
         step = next((each for each in below if each.name not in taken), None)
         if step is None:
             yield route
             return
         for ref in self._satisfying(step):
-            yield from self._routes((*route, ref))
+            yield from self._routes(framework, (*route, ref))
 
-    def _parts(self, route: Route) -> tuple[PackageRef, ...]:
+    def _parts(self, framework: Framework, route: Route) -> tuple[PackageRef, ...]:
         """Only a part that has a single candidate belongs to the build. The solver picks others."""
         members = list(route)
         for member in members:
             for each in _required(member):
                 is_new = all(each.name != other.metadata.name for other in members)
-                if is_new and self._registry.is_framework_part(each.name):
+                if is_new and framework.owns_part(each.name):
                     candidates = self._satisfying(each)
                     members += candidates if len(candidates) == 1 else []
         return tuple(members[len(route) :])
@@ -107,8 +123,11 @@ def _required(ref: PackageRef) -> list[Dependency]:
 
 
 def _abi_marks(build: FrameworkBuild) -> object:
-    pins = abi_specs(build.members)
-    return pins, any(d.name in CUDA_MARKS for member in build.members for d in member.depends)
+    return build.framework.exports_abi_libraries and abi_specs(build.members), _uses_cuda(build)
+
+
+def _uses_cuda(build: FrameworkBuild) -> bool:
+    return any(d.name in CUDA_MARKS for member in build.members for d in member.depends)
 
 
 def _python_pins(build: FrameworkBuild) -> set[str]:

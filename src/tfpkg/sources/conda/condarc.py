@@ -70,7 +70,9 @@ class CondaSettings:
         """The channels' URLs without credentials or subdirs, so that all spellings are equal."""
         known = (c for c in channels if c != "defaults" or c in self.groups)
         urls = (_whole_url(url) for channel in known for url in self.locate(channel))
-        return {re.sub(r"(?<=://)\S*@|/t/[^/]+|/(linux-\w+|noarch)$", "", url) for url in urls}
+        return {
+            re.sub(r"(?<=://)\S*@|/t/[^/]+|/((linux|osx)-\w+|noarch)$", "", url) for url in urls
+        }
 
     def _with_token(self, location: str) -> str:
         url = _whole_url(location) if self.tokens else location

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tfpkg.auditing.base import Registry
@@ -15,7 +16,9 @@ from tfpkg.sources.conda import Conda, SolveRequest
 from tfpkg.sources.conda.record import Record
 from tfpkg.sources.errors import UnsolvableError
 from tfpkg.sources.specs import CondaSpec, conda_spec
-from tfpkg.sources.system import System
+from tfpkg.sources.system import CUDA_MARKS, System
+
+_BULKY_BYTES = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +41,9 @@ class CondaDependencies:
         companions = [package for package in declaring if package is not self.target]
         theirs = self._request(companions, self._is_in_hand, specs=tuple(self.specs))
         if len(companions) == len(declaring):
-            records = self.conda.solve(theirs, replace(self.system, glibc=self._fixed_glibc))
+            records = self.conda.solve(
+                theirs, replace(self.system, release=self.system.fixed_release)
+            )
         else:
             records = self._solve_with_target(theirs)
         return [record for record in records if not self._is_in_hand(record.name)]
@@ -46,7 +51,8 @@ class CondaDependencies:
     def read(self, records: Sequence[Record], declaring: Collection[Package]) -> list[Package]:
         """Downloads and reads the records, with an empty stand-in for each that isn't needed.
 
-        Python modules, and what only they need, are read only if a library is missing.
+        Python modules, what only they need, and large parts of CUDA beside a framework are read
+        only if a library is missing.
         """
         by_name = {record.name: record for record in records}
         named = {spec.name for spec in self.specs} | set(
@@ -55,22 +61,40 @@ class CondaDependencies:
         parts = (part for name in named & set(by_name) for part in by_name[name].parts(records))
         named |= {part.name for part in parts}
         roots = {d.name for package in declaring for d in self._wanted(package)} | named
-        first = _reachable(roots, by_name, lambda r: r.name in named or not r.is_python_module)
-        packages = in_parallel(self.conda.fetch, first)
-        wanting = [self.target, *declaring, *(p for p in packages if p.metadata.name in named)]
-        if any(
-            needs.lacks_libraries(self.registry, p, [self.target, *self.given, *packages])
-            for p in wanting
-        ):
-            pure = [r for r in records if r.subdir == "noarch" and r.is_python_module]
-            packages = in_parallel(
-                self.conda.fetch, [r for r in records if r in first or r not in pure]
-            )
+        chosen = _reachable(roots, by_name, lambda r: r.name in named or not r.is_python_module)
+        rest = [r for r in records if r.subdir != "noarch" or not r.is_python_module]
+        if self._is_beside_a_framework(by_name):
+            chosen = [r for r in chosen if r.name in named or not is_bulky(self.registry, r)]
+        packages: list[Package] = []
+        while True:
+            packages += in_parallel(self.conda.fetch, chosen)
+            rest = [record for record in rest if record not in chosen]
+            lacking = self._lacking(packages, declaring, named)
+            chosen = [r for r in rest if needs.is_named_after(r.metadata, lacking)]
+            chosen = chosen or [r for r in rest if not is_bulky(self.registry, r)] or rest
+            if not (lacking and chosen):
+                break
         fetched = needs.provided_names(packages)
         packages.sort(key=lambda package: package.metadata.name not in named)
         unread = [record.metadata for record in records if record.name not in fetched]
         unread += self._declined([*declaring, *packages], by_name)
         return packages + list(map(needs.left_out, unread))
+
+    def _is_beside_a_framework(self, solved: Collection[str]) -> bool:
+        """Whether the target only uses a framework. One that is a framework opens CUDA by name."""
+        names = {*solved, *needs.provided_names(self.given)}
+        is_part = self.registry.is_framework_part
+        return any(map(is_part, names)) and not is_part(self.target.metadata.name)
+
+    def _lacking(
+        self, read: Sequence[Package], declaring: Collection[Package], named: Collection[str]
+    ) -> set[str]:
+        """The libraries that the target and the packages that the user named still need."""
+        present = [self.target, *self.given, *read]
+        others = (*declaring, *(package for package in read if package.metadata.name in named))
+        is_part = self.registry.is_framework_part
+        wanting = [self.target, *(each for each in others if not is_part(each.metadata.name))]
+        return set().union(*(needs.lacking_libraries(self.registry, p, present) for p in wanting))
 
     def _declined(self, packages: Sequence[Package], solved: Collection[str]) -> list[Metadata]:
         """The dependencies whose condition the solver found false, and which so supply nothing."""
@@ -91,19 +115,11 @@ class CondaDependencies:
         extras = self.extras if package is self.target else ()
         return [d for d in package.metadata.depends if not d.optional or d.extra in extras]
 
-    @property
-    def _fixed_glibc(self) -> int | None:
-        """The glibc set by --platform, if any.
-
-        Otherwise a companion package may need a newer glibc than the target does.
-        """
-        return self.system.glibc if self.system.glibc_is_fixed else None
-
     def _solve_with_target(self, theirs: SolveRequest) -> list[Record]:
         ours = self._request([self.target], self._is_overruled)
         if not theirs.specs and not theirs.depends:
             return self._solve_for_target(ours, self.system)
-        system = replace(self.system, glibc=self._fixed_glibc)
+        system = replace(self.system, release=self.system.fixed_release)
         both = replace(
             theirs,
             depends=theirs.depends + ours.depends,
@@ -124,19 +140,17 @@ class CondaDependencies:
         ]
 
     def _solve_for_target(self, request: SolveRequest, system: System) -> list[Record]:
-        pin = next(
-            (spec for spec in request.depends if self.registry.is_framework(parse_spec(spec).name)),
-            None,
-        )
-        if self.oldest and pin:
-            spec = conda_spec(pin.rpartition("::")[2])
+        """With `oldest`, each framework in turn is held to the oldest version that solves."""
+        pins = [pin for pin in request.depends if self.registry.is_framework(parse_spec(pin).name)]
+        specs = [conda_spec(pin.rpartition("::")[2]) for pin in reversed(pins) if self.oldest]
+        for spec in {needs.framework_of(self.registry, s.name): s for s in specs}.values():
             offered = self.conda.search(spec, system, channels=self.channels)
             for version in dict.fromkeys(record.version for record in offered):
                 exact = replace(request, depends=(*request.depends, f"{spec.name} =={version}"))
-                try:
-                    return self.conda.solve(exact, system)
-                except UnsolvableError:
-                    continue
+                with suppress(UnsolvableError):
+                    self.conda.solve(exact, system)
+                    request = exact
+                    break
         return self.conda.solve(request, system)
 
     def _request(
@@ -162,27 +176,32 @@ class CondaDependencies:
 
     def _is_in_hand(self, name: str) -> bool:
         in_hand = [self.target, *self.given]
-        if (
-            self.registry.is_framework(name)
-            and needs.stands_in_for_framework(self.registry, in_hand)
-            and not self._names_framework
-        ):
+        if needs.is_stood_in_for(self.registry, name, in_hand) and not self._is_named(name):
             return True
         return name in needs.provided_names(in_hand)
 
     def _is_overruled(self, name: str) -> bool:
         """Whether a dependency of the target is replaced by a package that the user gave.
 
-        A companion package that is a TensorFlow stands in for all of TensorFlow's parts.
+        A companion package that is a framework stands in for all of that framework's parts.
         """
-        framework = needs.has_framework(self.registry, self.given) or self._names_framework
-        if framework and self.registry.is_framework_part(name):
+        given = needs.frameworks_in(self.registry, self.given)
+        if self._is_named(name) or any(framework.owns_part(name) for framework in given):
             return True
         return self._is_in_hand(name) or any(spec.name == name for spec in self.specs)
 
-    @property
-    def _names_framework(self) -> bool:
-        return any(self.registry.is_framework(spec.name) for spec in self.specs)
+    def _is_named(self, name: str) -> bool:
+        """Whether a spec asks for the framework that this package is a part of."""
+        framework = needs.framework_of(self.registry, name)
+        return framework is not None and any(framework.owns_package(s.name) for s in self.specs)
+
+
+def is_bulky(registry: Registry, record: Record) -> bool:
+    """Whether it is a large package of GPU code that is no framework, such as cuDNN or MAGMA."""
+    is_for_cuda = not CUDA_MARKS.isdisjoint([record.name, *record.needs])
+    return (
+        is_for_cuda and record.size > _BULKY_BYTES and not registry.is_framework_part(record.name)
+    )
 
 
 def _reachable(

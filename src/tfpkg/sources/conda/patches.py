@@ -10,8 +10,9 @@ from itertools import combinations, takewhile
 
 from tfpkg.auditing.base import Registry
 from tfpkg.ecosystems.conda.specs import admits, build_pattern, parse_spec
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Dependency, Metadata
-from tfpkg.sources.builds import ABI_LIBRARIES, abi_pins, admits_build, asked_names
+from tfpkg.sources.builds import ABI_LIBRARIES, abi_pins, admits_build, asked_names, frameworks_of
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class RepodataPatch:
     failing: tuple[Trial, ...]
     timestamp_lt: int
     """A build with this timestamp or a later one is not touched."""
+    unmended: str = ""
+    """Why it leaves the failures on one of the package's frameworks, if it does."""
 
 
 @dataclass(frozen=True)
@@ -56,24 +59,43 @@ def narrowest_patch(
     has the fewest changes. A bound on the build string is the last resort, since it says nothing
     of the cause. `built` is the package's timestamp, if that is known.
     """
-    failing = tuple(trial for trial in trials if trial.works is False)
-    if not failing:
-        return None
+    patched, mended, reasons = package, list[Trial](), []
+    frameworks = frameworks_of(registry, (member for trial in trials for member in trial.build))
+    for framework in frameworks:
+        own = [trial for trial in trials if framework.owns_part(trial.build[0].name)]
+        if failing := [trial for trial in own if trial.works is False]:
+            match _narrowed(registry, framework, patched, own):
+                case NoPatch(reason):
+                    reasons.append(f"on {framework.title}, {reason}" if frameworks[1:] else reason)
+                case Metadata() as narrowed:
+                    patched, mended = narrowed, [*mended, *failing]
+    if not mended:
+        return NoPatch("; ".join(reasons)) if reasons else None
+    return RepodataPatch(
+        package=package,
+        changes=_changes(package, patched),
+        failing=tuple(mended),
+        timestamp_lt=(built or int(time.time() * 1000)) + 1,
+        unmended="; ".join(reasons),
+    )
+
+
+def _narrowed(
+    registry: Registry, framework: Framework, package: Metadata, trials: Sequence[Trial]
+) -> Metadata | NoPatch:
+    """The package with bounds that shut out the failing builds of one framework."""
     if not any(trial.works for trial in trials):
         if any(trial.works is None for trial in trials):
             return NoPatch("no pair is known to work; some fail, and the rest couldn't be judged")
         return NoPatch("no pair works, so it needs a rebuild")
-    fitting = []
-    for patched, names_build in _Search(registry, package, trials).candidates():
+    failing, fitting = [trial for trial in trials if trial.works is False], []
+    for patched, names_build in _Search(registry, framework, package, trials).candidates():
         shut_out = [t for t in trials if not admits_build(registry, patched, t.build)]
         if all(trial in shut_out for trial in failing) and not any(t.works for t in shut_out):
-            changes = _changes(package, patched)
-            fitting.append(((names_build, len(shut_out), len(changes)), changes))
+            fitting.append(((names_build, len(shut_out), len(_changes(package, patched))), patched))
     if not fitting:
         return NoPatch("no bound tells the builds that work from those that fail")
-    _, changes = min(fitting, key=lambda candidate: candidate[0])
-    limit = (built or int(time.time() * 1000)) + 1
-    return RepodataPatch(package=package, changes=changes, failing=failing, timestamp_lt=limit)
+    return min(fitting, key=lambda candidate: candidate[0])[1]
 
 
 def apply_changes(specs: Sequence[str], section: str, changes: Sequence[SpecChange]) -> list[str]:
@@ -91,10 +113,13 @@ class _NewBound:
 
 
 class _Search:
-    def __init__(self, registry: Registry, package: Metadata, trials: Sequence[Trial]) -> None:
+    def __init__(
+        self, registry: Registry, framework: Framework, package: Metadata, trials: Sequence[Trial]
+    ) -> None:
+        self._framework = framework
         self._registry, self._package, self._trials = registry, package, trials
         self._working = [trial.build for trial in trials if trial.works]
-        self._names = asked_names(registry, package) or [self._working[0][0].name]
+        self._names = asked_names(framework, package) or [self._working[0][0].name]
 
     def candidates(self) -> Iterator[tuple[Metadata, bool]]:
         """The package with each choice of other bounds, and the version bound that is then left.
@@ -112,7 +137,7 @@ class _Search:
 
     def _library_bounds(self) -> Iterator[list[_NewBound]]:
         """For Abseil and for protobuf, the versions that the working builds pin."""
-        for name in ABI_LIBRARIES:
+        for name in ABI_LIBRARIES if self._framework.exports_abi_libraries else ():
             pins = (abi_pins(build, name) for build in self._working)
             ranges = {_both(*(pin.constraint for pin in each)) for each in pins if each}
             if ranges:
@@ -159,7 +184,7 @@ class _Search:
     def _is_always_installed(self, name: str) -> bool:
         """If it isn't, the new bound must be a constraint, which installs nothing."""
         required = (each.name for each in self._package.depends if not each.optional)
-        has_framework = any(map(self._registry.is_framework_part, required))
+        has_framework = any(map(self._framework.owns_part, required))
         return has_framework and all(abi_pins(build, name) for build in self._working)
 
 

@@ -85,6 +85,7 @@ class Record:
 
     def _dependencies(self, python: str | None = None) -> tuple[Dependency, ...]:
         index = {
+            "subdir": self.subdir,
             "depends": list(self.depends),
             "constrains": list(self.constrains),
             "extra_depends": {name: specs for name, *specs in self.extras},

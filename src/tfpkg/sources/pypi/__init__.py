@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from tfpkg.auditing.base import Registry
 from tfpkg.core.concurrency import KeyedMemo
 from tfpkg.model.package import Package
 from tfpkg.sources.errors import UnsolvableError
@@ -22,7 +23,7 @@ from tfpkg.sources.pypi.candidates import (
 )
 from tfpkg.sources.specs import PipSpec, is_wheel_url
 from tfpkg.sources.store import Store
-from tfpkg.sources.system import System
+from tfpkg.sources.system import System, tagged_machines
 
 
 class Wheels:
@@ -89,7 +90,7 @@ class Wheels:
         found = releases(candidates, specifier, system, pinned=spec.pinned, prereleases=prereleases)
         if not found:
             pip.raise_if_unreached(spec.name, log)
-            raise UnsolvableError(_nothing_fits(spec, system, candidates))
+            raise UnsolvableError(_nothing_fits(self._store.registry, spec, system, candidates))
         return found
 
     def _download(self, requirement: str, python: str, system: System) -> Path:
@@ -114,11 +115,18 @@ class Wheels:
             self._store.remember(key, [path.parent.name, path.name])
 
 
-def _nothing_fits(spec: PipSpec, system: System, candidates: list[WheelCandidate]) -> str:
+def _nothing_fits(
+    registry: Registry, spec: PipSpec, system: System, candidates: list[WheelCandidate]
+) -> str:
     if not candidates:
         return f"pip's indexes have no wheel of {spec.name}, and tfpkg never builds from source"
     if releases(candidates, spec.requirement.specifier, system, pinned=spec.pinned):
         return f"{spec} has only pre-releases for {system}, and pip's only-final rules them out"
     others = list(releases(candidates, Requirement(spec.name).specifier, system))
     hint = f"; there are wheels from {others[0]} to {others[-1]}" if others else ""
+    fitting = (c for c in candidates if spec.requirement.specifier.contains(c.version, True))
+    machines = tagged_machines(registry, (tag.platform for c in fitting for tag in c.tags))
+    subdirs = sorted({platform.packaging.subdir(machine) for platform, machine in machines})
+    if subdirs and system.subdir not in subdirs:
+        hint += f"; with --platform, it can be had for {', '.join(subdirs)}"
     return f"pip's indexes have no wheel of {spec} for {system}{hint}"

@@ -14,7 +14,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from tfpkg.ecosystems.wheel.metadata import LATEST_PATCH
+from tfpkg.ecosystems.wheel.markers import LATEST_PATCH
 from tfpkg.sources.system import System
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

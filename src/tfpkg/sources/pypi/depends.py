@@ -6,19 +6,17 @@ so a full solve would be both wasteful and often impossible. Requirements are fo
 
 from __future__ import annotations
 
-import os
 import re
-import zipfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from email.parser import HeaderParser
+from functools import partial
 
 from packaging.requirements import Requirement
 
 from tfpkg.auditing.base import Registry
 from tfpkg.core.concurrency import in_parallel
-from tfpkg.ecosystems.wheel.metadata import parse_requirement
-from tfpkg.model.package import Dependency, EcosystemName, Metadata, Package
+from tfpkg.ecosystems.wheel.metadata import depends_on
+from tfpkg.model.package import EcosystemName, Metadata, Package
 from tfpkg.sources import needs
 from tfpkg.sources.errors import UnsolvableError
 from tfpkg.sources.pypi import Wheels
@@ -29,10 +27,13 @@ _EXTRAS_AND_URL = re.compile(r"[\w.-]+\s*(\[[^]]*\])?\s*(@\s*\S+)?")
 
 
 def requirements(package: Package, extras: Collection[str], system: System) -> list[PipSpec]:
-    """The package's requirements with these extras, merged into one spec for each project."""
+    """The package's requirements with these extras, merged into one spec for each project.
+
+    Markers are evaluated for `system`, where pip would use the running Python.
+    """
     asked = {None, *map(pip_name, extras)}
     merged: dict[str, Requirement] = {}
-    for dependency in _declared(package, system):
+    for dependency in depends_on(package.metadata, system.python, system.wheel_platforms):
         match = _EXTRAS_AND_URL.match(dependency.text.strip())
         if match and dependency.extra in asked:
             found = Requirement(match[0].rstrip("; ") + dependency.constraint)
@@ -48,29 +49,44 @@ class WheelDependencies:
     wheels: Wheels
     system: System
     present: list[Package]
-    """The packages already present, which win over any requirement. Fetched wheels are added."""
+    """The target and the others that are present, which win over any requirement. It grows."""
     oldest: bool = False
     remarks: list[str] = field(default_factory=list)
     _followed: list[tuple[Package, frozenset[str]]] = field(default_factory=list)
     _unavailable: set[str] = field(default_factory=set)
+    _held_back: list[PipSpec] = field(default_factory=list)
+    """What the frameworks beside the target require. Most is of no use to it, and some is huge."""
 
     def bring(self, package: Package, extras: Collection[str] = ()) -> None:
         """Adds what `package` can't do without, and then more only while a library is lacking."""
         candidates = self._bring_essentials(package, frozenset(extras))
-        while (candidates := self._absent(candidates)) and self._lacks_libraries(package):
-            fetched = zip(candidates, in_parallel(self._if_available, candidates), strict=True)
+        while not self._is_framework_beside(package) and (batch := self._next(package, candidates)):
+            fetched = zip(batch, in_parallel(self._if_available, batch), strict=True)
             found = [(wheel, spec.requirement.extras) for spec, wheel in fetched if wheel]
             self.present += [wheel for wheel, _ in found]
-            candidates = [s for w, e in found for s in self._bring_essentials(w, frozenset(e))]
+            candidates += [s for w, e in found for s in self._bring_essentials(w, frozenset(e))]
 
     def left_out(self) -> list[Package]:
         """An empty stand-in for each requirement that didn't have to be downloaded."""
         required = (d.name for p, _ in self._followed for d in p.metadata.depends if not d.optional)
         names = (spec.name for spec in self._absent(PipSpec(Requirement(n)) for n in required))
-        return [needs.left_out(Metadata(ecosystem=EcosystemName.PIP, name=name)) for name in names]
+        return [needs.left_out(_stand_in(name)) for name in names]
+
+    def _next(self, package: Package, candidates: list[PipSpec]) -> list[PipSpec]:
+        """The requirements that are likeliest to hold a library that the package still lacks."""
+        lacking = needs.lacking_libraries(self.registry, package, self.present)
+        if not lacking:
+            return []
+        own, held_back = self._absent(candidates), self._absent(self._held_back)
+        named = [s for s in (*own, *held_back) if needs.is_named_after(_stand_in(s.name), lacking)]
+        if named or own:
+            return self._absent(named or own)
+        frameworks = filter(self._is_framework_beside, self.present)
+        shared = (n for p in frameworks for b in p.binaries.values() for n in b.dynamic.needed)
+        return [] if lacking.isdisjoint(shared) else held_back
 
     def _bring_essentials(self, package: Package, extras: frozenset[str]) -> list[PipSpec]:
-        """Fetches TensorFlow, the extras asked for, and the wheels that an RPATH names.
+        """Fetches the frameworks, the extras asked for, and the wheels that an RPATH names.
 
         Returns the package's other requirements.
         """
@@ -79,19 +95,23 @@ class WheelDependencies:
         self._followed.append((package, extras))
         plain = {spec.name for spec in requirements(package, (), self.system)}
         folders = needs.searched_folders(package)
+        is_framework = self._is_framework_beside(package)
         others = []
         for spec in requirements(package, extras, self.system):
             if spec.name == package.metadata.name:
                 others += self._bring_essentials(package, frozenset(spec.requirement.extras))
-            elif (
-                spec.name not in plain
-                or self.registry.is_framework(spec.name)
-                or _named_in(self.registry, spec, folders)
-            ):
+            elif spec.name not in plain or self.registry.is_framework(spec.name):
+                self._add(spec)
+            elif is_framework:
+                self._held_back.append(spec)
+            elif _named_in(self.registry, spec, folders):
                 self._add(spec)
             else:
                 others.append(spec)
         return others
+
+    def _is_framework_beside(self, package: Package) -> bool:
+        return package is not self.present[0] and self.registry.is_framework(package.metadata.name)
 
     def _add(self, spec: PipSpec) -> None:
         if not self._absent([spec]):
@@ -114,33 +134,13 @@ class WheelDependencies:
 
     def _absent(self, specs: Iterable[PipSpec]) -> list[PipSpec]:
         settled = set(map(pip_name, needs.provided_names(self.present))) | self._unavailable
-        framework = needs.stands_in_for_framework(self.registry, self.present)
         absent = {spec.name: spec for spec in specs if spec.name not in settled}
-        return [
-            spec
-            for name, spec in absent.items()
-            if not (framework and self.registry.is_framework(name))
-        ]
-
-    def _lacks_libraries(self, package: Package) -> bool:
-        return needs.lacks_libraries(self.registry, package, self.present)
+        is_stood_in_for = partial(needs.is_stood_in_for, self.registry, packages=self.present)
+        return [spec for name, spec in absent.items() if not is_stood_in_for(name)]
 
 
-def _declared(package: Package, system: System) -> Sequence[Dependency]:
-    """The package's dependencies, with markers evaluated for `system`.
-
-    pip would evaluate them for the running Python.
-    """
-    if not package.is_wheel or package.metadata.python:
-        return package.metadata.depends
-    # The wheel serves several Pythons, and its markers were evaluated for a default one.
-    path = next((p for p in package.files if re.fullmatch(r"[^/]+\.dist-info/METADATA", p)), None)
-    if path is None or not os.path.exists(package.source):
-        return package.metadata.depends
-    with zipfile.ZipFile(package.source) as wheel:
-        headers = HeaderParser().parsestr(wheel.read(path).decode(errors="replace"))
-    lines = (" ".join(str(line).split()) for line in headers.get_all("Requires-Dist", ()))
-    return [d for line in lines for d in parse_requirement(line, system.python, system.machine)]
+def _stand_in(name: str) -> Metadata:
+    return Metadata(ecosystem=EcosystemName.PIP, name=name)
 
 
 def _named_in(registry: Registry, spec: PipSpec, folders: Collection[str]) -> bool:
