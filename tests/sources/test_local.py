@@ -136,7 +136,7 @@ def test_a_truncated_artifact_is_an_error_and_the_others_are_audited(tmp_path):
         "bad/a-1-py3-none-any.whl": False,
         "bad/linux-64/a-1-0.conda": False,
         "cut.zip": False,
-        "packed.zip": False,
+        f"packed.zip!/{good.name}": True,
         f"good/{good.name}": True,
     }
 

@@ -3,43 +3,24 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from tfpkg.api.loading import Loading, judge_and_load
 from tfpkg.api.run import Given, Run, as_list
 from tfpkg.core.concurrency import Progress, in_parallel, silent
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.findings import Report, TargetReport
-from tfpkg.core.text import redact, some
+from tfpkg.core.text import redact
 from tfpkg.model.package import Package
-from tfpkg.registry import REGISTRY
 from tfpkg.settings.load import load_settings
+from tfpkg.sources.bundles import Found, is_small
 from tfpkg.sources.errors import ResolveError
-from tfpkg.sources.local import siblings, survey, why_unopened
+from tfpkg.sources.local import siblings
 from tfpkg.sources.specs import Spec, conda_spec
-
-
-@dataclass(frozen=True)
-class _Target:
-    given: Given
-    output_folder: Given | None = None
-    """The build's output folder that it came from, and whose other packages go beside it."""
-    package: Package | None = None
-    error: str | None = None
-    remarks: tuple[str, ...] = ()
-
-    @property
-    def label(self) -> str:
-        return redact(os.fspath(self.given))
-
-
-@dataclass(frozen=True)
-class _Loading:
-    python: Path | None
-    timeout: float
 
 
 def audit(
@@ -85,77 +66,91 @@ def audit(
         archives=load,
         progress=progress,
     ) as run:
-        loading = _Loading(Path(python) if python else None, load_timeout) if load else None
-        found = [target for given in listed for target in _expand(given)]
-        found = in_parallel(lambda target: _read(run, target), found)
-        if any(target.package for target in found):
-            # A companion package that can't be read is a bad argument, and no target's fault.
-            in_parallel(run.reader.read, map(Path, filter(os.path.exists, as_list(against))))
-        return run.report([_report(run, each, found, loading, bool(resolve)) for each in found])
+        loading = Loading(Path(python) if python else None, load_timeout) if load else None
+        in_turn = _InTurn(run, as_list(against), loading, bool(resolve))
+        in_turn.read_ahead(listed)
+        return run.report([report for given in listed for report in in_turn.reports(given)])
 
 
-def _expand(given: Given) -> list[_Target]:
-    """A folder stands for the environments and archives in it, and for itself if it's a package."""
-    try:
-        contents = survey(given)
-    except InputError as error:
-        return [_Target(given, error=str(error))]
-    if contents is None:
-        return [_Target(given)]
-    targets = [_Target(path) for path in contents.environments]
-    targets += [_Target(path, given) for path in contents.archives]
-    if contents.is_package and contents.libraries:
-        return [_Target(given), *targets]
-    if contents.libraries:
-        names = some(map(os.fspath, contents.libraries))
-        remark = f"Not audited, since no package holds them: {names}. Name them as targets."
-        targets[0] = replace(targets[0], remarks=(remark,))
-    targets += [_Target(path, error=why) for path in contents.zips if (why := why_unopened(path))]
-    return targets or [_Target(given)]
+@dataclass(frozen=True)
+class _InTurn:
+    """Judges one target after another, and lets go of each before it reads the next."""
 
+    run: Run
+    against: Sequence[Given]
+    loading: Loading | None
+    resolve: bool
 
-def _read(run: Run, target: _Target) -> _Target:
-    try:
-        return target if target.error else replace(target, package=run.target(target.given))
-    except InputError as error:
-        return replace(target, error=str(error))
+    def read_ahead(self, targets: Sequence[Given]) -> None:
+        """Reads the small targets, which would leave cores idle if they were read in turn."""
 
+        def read(path: Path) -> None:
+            with suppress(InputError):  # It is reported in the target's turn.
+                self.run.reader.read(path)
 
-def _report(
-    run: Run, target: _Target, everyone: Sequence[_Target], loading: _Loading | None, resolve: bool
-) -> TargetReport:
-    package = target.package
-    if package is None:
-        return TargetReport(path=target.label, error=target.error)
-    outputs = [t.package for t in everyone if t.package and t.output_folder == target.output_folder]
-    others, python = siblings(package, outputs) if target.output_folder else (), None
-    remarks = list(target.remarks)
-    try:
-        beside: Sequence[Package] = run.beside(package, others)
-    except InputError as error:
-        return _unresolved(target, package, error)
-    if resolve:
+        if len(targets) > 1:
+            in_parallel(read, filter(is_small, map(Path, targets)))
+
+    def reports(self, given: Given) -> Iterator[TargetReport]:
+        try:
+            found = self.run.bundles.targets(Path(given)) if os.path.exists(given) else None
+        except InputError as error:
+            yield TargetReport(path=_label(given), error=str(error))
+            return
+        if found is None:
+            yield self._report(given, [])
+        outputs = [each.outline for each in found or () if each.outline]
+        for each in found or ():
+            yield self._report_on_found(each, given, outputs)
+
+    def _report_on_found(
+        self, found: Found, given: Given, outputs: Sequence[Package]
+    ) -> TargetReport:
+        if found.error:
+            report = TargetReport(path=_label(found.path), error=found.error)
+        else:
+            others = siblings(found.outline, outputs) if found.outline else ()
+            report = self._report(given if found.path == Path(given) else found.path, others)
+        return replace(report, remarks=(*found.remarks, *report.remarks))
+
+    def _report(self, given: Given, outlines: Sequence[Package]) -> TargetReport:
+        run = self.run
+        try:
+            package = run.target(given)
+            others = [run.target(Path(outline.source)) for outline in outlines]
+        except InputError as error:
+            return TargetReport(path=_label(given), error=str(error))
+        # A companion package that can't be read is a bad argument, and no target's fault.
+        in_parallel(run.bundles.packages, map(Path, filter(os.path.exists, self.against)))
+        try:
+            report = self._judge(package, others, _label(given))
+        except ResolveError as error:
+            report = _unresolved(_label(given), package, error)
+        run.forget(package)
+        return report
+
+    def _judge(self, package: Package, others: Sequence[Package], label: str) -> TargetReport:
+        run, remarks = self.run, []
+        try:
+            beside: Sequence[Package] = run.beside(package, others)
+        except InputError as error:
+            return _unresolved(label, package, error)
         fetched: list[Spec] = []
-        for spec in _constrained(run, package, beside):
+        for spec in _constrained(run, package, beside) if self.resolve else ():
             try:
                 beside = run.beside(package, others, [*fetched, spec])
                 fetched.append(spec)
             except InputError as error:
                 remarks.append(f"the optional {spec.name} was left out: {error}")
-    if loading:
-        try:
-            python, beside = _loading_environment(run, package, beside, loading.python)
-        except ResolveError as error:
-            return _unresolved(target, package, error)
-    linked = run.link(package, beside)
-    report = run.judge(linked, target.label)
-    report = replace(report, remarks=(*remarks, *report.remarks))
-    if loading is None or python is None:
-        return report
+        if self.loading:
+            report = judge_and_load(run, package, beside, label, self.loading)
+        else:
+            report = run.judge(run.link(package, beside), label)
+        return replace(report, remarks=(*remarks, *report.remarks))
 
-    from tfpkg.probe.reconcile.run import reconcile
 
-    return reconcile(linked, report, python, timeout=loading.timeout, progress=run.reader.progress)
+def _label(given: Given) -> str:
+    return redact(os.fspath(given))
 
 
 def _constrained(run: Run, package: Package, beside: Sequence[Package]) -> list[Spec]:
@@ -171,38 +166,6 @@ def _constrained(run: Run, package: Package, beside: Sequence[Package]) -> list[
     return [conda_spec(each.text.rpartition("::")[2]) for each in constraints if each in wanted]
 
 
-def _unresolved(target: _Target, package: Package, error: InputError) -> TargetReport:
+def _unresolved(label: str, package: Package, error: InputError) -> TargetReport:
     name, version = package.metadata.name, package.metadata.version
-    reason = f"{target.label}: {error}"
-    return TargetReport(path=target.label, name=name, version=version, error=reason)
-
-
-def _loading_environment(
-    run: Run, package: Package, beside: Sequence[Package], python: Path | None
-) -> tuple[Path, Sequence[Package]]:
-    """Chooses the Python that --load runs, and adds its environment to the companions."""
-    from tfpkg.probe.interpreter import describe_python
-    from tfpkg.sources.environments import left_outside
-
-    names = [each.metadata.name for each in (package, *beside)]
-    brought = [each for each in REGISTRY.frameworks if any(map(each.owns_package, names))]
-    framework = (*brought, *REGISTRY.frameworks)[0]
-    given = next((p for p in (package, *beside) if p.installed), None)
-    if python is None and given:
-        return Path(given.source, "bin/python"), beside
-    if python is None and run.may_download(package):
-        python, beside = run.python_for(package, beside), left_outside(REGISTRY, package, beside)
-    interpreter = describe_python(python or Path(sys.executable), framework)
-    if python is None and not interpreter.has_framework:
-        lacks = f"{framework.title}'s dependencies" if brought else framework.title
-        raise UsageError(f"--load needs a Python with {lacks}: pass --python EXE, or --resolve")
-    if given:
-        if Path(given.source).resolve() != interpreter.prefix:
-            raise UsageError(f"--python {python} is not the Python of {given.source}")
-        return interpreter.executable, beside
-    try:
-        environment = run.target(interpreter.prefix)
-    except InputError:
-        return interpreter.executable, beside  # What is observed will settle the verdicts.
-    is_environment = environment.installed
-    return interpreter.executable, (*beside, environment) if is_environment else beside
+    return TargetReport(path=label, name=name, version=version, error=f"{label}: {error}")

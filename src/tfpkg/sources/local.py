@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -214,15 +213,3 @@ def _kinship(package: Package, other: Package) -> tuple[bool, int, list[int]]:
     shared = set(ours.build.split("_")) & set(theirs.build.split("_"))
     numbers = re.findall(r"\d{1,18}", f"{theirs.version} {theirs.build.rpartition('_')[2]}")
     return ours.version == theirs.version, len(shared), list(map(int, numbers))
-
-
-def why_unopened(path: Path) -> str | None:
-    """Why a zip file, such as a CI artifact, keeps packages from an audit. None if it has none."""
-    try:
-        with zipfile.ZipFile(path) as bundle:
-            names = [name.rpartition("/")[2] for name in bundle.namelist()]
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return f"{path}: it is truncated or damaged, so any packages in it can't be audited"
-    if any(map(PACKAGE_NAME.fullmatch, names)):
-        return f"{path}: it is a zip file of packages; unzip it to have them audited"
-    return None
