@@ -20,7 +20,7 @@ INTERFACES |= {"auditing.cures"}
 # These two lists may only shrink.
 MAY_IMPORT_TENSORFLOW = {"registry", "cli.init"}
 MAY_IMPORT_LINUX = {
-    *("registry", "build_paths", "cuda.fatbin", "reading.sparse_copy", "sources.system"),
+    *("registry", "build_paths", "cuda.fatbin", "reading.sparse_copy"),
 }
 MODULES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts): ast.parse(path.read_text())

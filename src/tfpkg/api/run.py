@@ -26,7 +26,7 @@ from tfpkg.sources.errors import ResolveError
 from tfpkg.sources.local import one_of_each
 from tfpkg.sources.request import Resolution, ResolveRequest
 from tfpkg.sources.specs import CondaSpec, Spec, parse_input
-from tfpkg.sources.system import System, choose_system
+from tfpkg.sources.system import System, choose_system, for_same_platform
 
 if TYPE_CHECKING:
     from tfpkg.sources.catalog import Catalog
@@ -89,7 +89,7 @@ class Run:
         self._channels = tuple(map(_channel, as_list(channels)))
         self._extras = tuple(",".join(as_list(extras)).replace(",", " ").split())
         self._flags = python_version, platform
-        choose_system((), *self._flags)
+        choose_system((), *self._flags, registry=REGISTRY)
         self._against = tuple(dict.fromkeys(map(self.parse, as_list(against))))
         request = REGISTRY.scan_request((*build_folders, *self.settings.maps))
         self.reader = PackageReader(request, Cache.default() if cache else None, progress)
@@ -157,7 +157,7 @@ class Run:
         remarks = resolved[1].remarks if resolved else ()
         if remark := self._unpatched.get(package.source):
             remarks = remark, *remarks
-        if isinstance(spec, CondaSpec) and spec.name != package.metadata.name:
+        if spec and spec.name != package.metadata.name:
             return f"{spec.name} holds no binary, so {package.label} was audited", *remarks
         return remarks
 
@@ -219,7 +219,7 @@ class Run:
         return Path(given)
 
     def _system(self, packages: Sequence[Package]) -> System:
-        return choose_system(packages, *self._flags, self.conditions.gpus)
+        return choose_system(packages, *self._flags, self.conditions.gpus, registry=REGISTRY)
 
     def _as_published(self, package: Package) -> Package:
         """A file is looked up in the channels only if a flag calls for them."""
@@ -239,7 +239,7 @@ class Run:
     def _request(
         self, package: Package, siblings: Sequence[Package], against: Sequence[Source]
     ) -> ResolveRequest:
-        given = (*self._on_disk(against, package), *siblings)
+        given = for_same_platform(REGISTRY, package, (*self._on_disk(against, package), *siblings))
         spec = self._specs.get(package.source)
         return ResolveRequest(
             target=package,

@@ -17,7 +17,7 @@ from tfpkg.core.log import get_logger
 from tfpkg.ecosystems.bundles import INSTALLED_SUFFIXES, NoPackageError
 from tfpkg.ecosystems.jar import without_other_systems
 from tfpkg.ecosystems.known import ECOSYSTEMS
-from tfpkg.ecosystems.wheel.metadata import platforms_in_name
+from tfpkg.ecosystems.wheel.metadata import as_named
 from tfpkg.model.binary import Binary
 from tfpkg.model.package import (
     BARE_LIBRARY,
@@ -197,8 +197,8 @@ def _read_loose(
 def _named(package: Package, path: Path) -> Package:
     """Adds what only the file's name tells, which the cache ignores, such as a wheel's tags."""
     metadata = package.metadata
-    if metadata.ecosystem is EcosystemName.PIP and (platforms := platforms_in_name(path.name)):
-        metadata = replace(metadata, platforms=platforms)
+    if metadata.ecosystem is EcosystemName.PIP:
+        metadata = as_named(metadata, path.name)
     if metadata.ecosystem is EcosystemName.NONE:
         # A jar needs no manifest.
         if package.container == "zip" and path.suffix == ".jar":
