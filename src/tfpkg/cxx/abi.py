@@ -20,6 +20,7 @@ MEANINGS = {
     Cause.NAMESPACE_MOVED: "wants names that are now in another namespace",
     Cause.SIGNATURE_CHANGED: "wants functions whose parameters have changed",
     Cause.UNDERLINKED: "doesn't link the library that has what it wants",
+    Cause.WRONG_LIBRARY: "looks for names in another library than the one that has them",
     Cause.ABSENT: "wants names that nothing exports",
 }
 

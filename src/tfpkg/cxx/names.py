@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 
@@ -81,8 +82,9 @@ def namesakes(symbol: str, libraries: Iterable[Dynamic]) -> list[str]:
 
 @cache
 def _demangler() -> Callable[[bytes], str | None]:
+    runtime = "/usr/lib/libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6"
     try:
-        function = ctypes.CDLL("libstdc++.so.6").__cxa_demangle
+        function = ctypes.CDLL(runtime).__cxa_demangle
     except OSError:
         return lambda mangled: None
     function.restype = ctypes.c_void_p

@@ -25,7 +25,8 @@ class Spelling:
         signature = readable(symbol)
         if signature.startswith("_Z"):
             return cls(signature, string_abi(symbol), abseil_release(symbol))
-        is_old = re.search(r"\bstd::string\b", signature)
+        is_libcxx = "St3__1" in symbol or "std::__1::" in symbol  # It has only one string ABI.
+        is_old = not is_libcxx and re.search(r"\bstd::string\b", signature)
         abi = 1 if "cxx11" in signature else 0 if is_old else None
         abseil = _ABSEIL.search(signature)
         return cls(signature, abi, (abseil[1] or "") if abseil else None)

@@ -192,6 +192,7 @@ class Cause(StrEnum):
     NAMESPACE_MOVED = "namespace-moved"
     SIGNATURE_CHANGED = "signature-changed"
     UNDERLINKED = "underlinked"
+    WRONG_LIBRARY = "wrong-library"
     ABSENT = "absent"
 
 

@@ -52,6 +52,8 @@ class Undefined:
     name: str
     version: str
     needed_by: str
+    expected_in: str = ""
+    """The only library that the loader looks in, if the binary names one for the symbol."""
 
 
 @dataclass(frozen=True)

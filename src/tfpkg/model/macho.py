@@ -12,6 +12,9 @@ from tfpkg.model.signature import Signature
 # An import's ordinal says where dyld looks for it. One above zero counts through `Slice.dylibs`.
 OWN_IMAGE, MAIN_EXECUTABLE, FLAT_LOOKUP, WEAK_LOOKUP = 0, -1, -2, -3
 
+OBJECT_FILE, DEBUG_DATA = "Mach-O object code", "Mach-O debug data"
+"""The kinds of `Foreign` file that no process ever loads."""
+
 
 @dataclass(frozen=True)
 class Dylib:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tfpkg.core.findings import Result
 from tfpkg.ecosystems.prefix import Prefix
@@ -58,6 +58,18 @@ class Linker(Protocol):
         """Adds the fault that the real loader reported. None if it isn't about this link."""
 
 
+class BuildAdvice(NamedTuple):
+    """How remedies name the flags and tools of a platform."""
+
+    name_library: str
+    """How to have binaries find a library by a name, and not by the path that it was built at."""
+    refuse_undefined: str
+    link_file: str
+    """The argument that links the library whose file name replaces {}."""
+    bundler: str
+    """The command that copies libraries into a wheel."""
+
+
 class Packaging(Protocol):
     """How pip and conda name a platform's processors, and the releases of its system library."""
 
@@ -107,6 +119,9 @@ class Platform(Protocol):
     def packaging(self) -> Packaging: ...
 
     @property
+    def advice(self) -> BuildAdvice: ...
+
+    @property
     def origin(self) -> str:
         """What stands for a binary's own folder in its search path, such as "$ORIGIN"."""
 
@@ -120,6 +135,9 @@ class Platform(Protocol):
 
     def is_anchored(self, entry: str) -> bool:
         """Whether a needed name or a search folder is relative to a place in the package."""
+
+    def uses_search_path(self, name: str) -> bool:
+        """Whether RPATHs decide where a library that is needed under this name is found."""
 
     def recognises(self, head: bytes) -> bool:
         """Whether a file that starts with these bytes is in this platform's format."""

@@ -188,9 +188,7 @@ def _read_loose(
         return read_folder(path, request, progress).package
     package = read_bare_library(path, request, cache, progress).package
     if not (package.binaries or package.foreign or package.damaged):
-        raise InputError(
-            "it is an ELF file that is never loaded: object code, GPU code or debug data"
-        )
+        raise InputError("it is a binary that is never loaded: object code, GPU code or debug data")
     return package
 
 

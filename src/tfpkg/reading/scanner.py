@@ -41,8 +41,8 @@ _READ_AHEAD_FROM = 64 * CHUNK
 _MAX_THREADS = 4
 _CORES_FOR_LARGEST = 2
 """One decompresses it, and one hashes and writes it."""
-_LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP|OUTPUT_FORMAT)\s*\(|GNU ld script")
-_LINK_AS_TEXT = re.compile(rb"[\w./+-]{1,255}\.so(\.\d+)+")
+_LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP|OUTPUT_FORMAT)\s*\(|GNU ld script|--- !tapi-tbd")
+_LINK_AS_TEXT = re.compile(rb"[\w./+-]{1,255}(\.so(\.\d+)+|\.dylib)")
 _SCRIPT_HEAD = 4096
 _WINDOW = 16 << 20
 _MAX_PATHS = 1000
@@ -248,7 +248,8 @@ def false_library(path: str, head: bytes) -> str | None:
         return None
     if not head:
         return "it is named like a shared library, but is empty"
-    return "it is named like a shared library, but has no ELF header"
+    header = "Mach-O" if path.endswith(".dylib") else "ELF"
+    return f"it is named like a shared library, but has no {header} header"
 
 
 def scan_chunks(chunks: Iterator[bytes], path: str, folders: tuple[str, ...]) -> PathScan:

@@ -84,9 +84,9 @@ def stable_subject(subject: str, version: str = "") -> str:
     Symbols and sonames stay exact, since another number there is another fault. The exception is a
     library that is named after `version`, the package's own.
     """
-    if "/" in subject:
+    if "/" in subject and not subject.startswith("@rpath/"):
         return stable_path(subject)
-    if ".so" not in subject:
+    if ".so" not in subject and not subject.endswith(".dylib"):
         return subject
     if "." in version:
         subject = re.sub(rf"(?<!\d)(?<!\d\.){re.escape(version)}(?!\.?\d)", "*", subject)

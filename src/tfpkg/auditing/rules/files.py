@@ -12,6 +12,7 @@ from tfpkg.core.findings import Finding, Rank, Remark, Result, Rule, Severity
 from tfpkg.core.text import count, some
 from tfpkg.ecosystems.conda.runtimes import runtime_contents
 from tfpkg.model.binary import is_named_as_library, stem
+from tfpkg.model.macho import DEBUG_DATA, OBJECT_FILE
 from tfpkg.model.package import Package
 from tfpkg.xla.builds import is_cuda_link
 
@@ -56,12 +57,21 @@ def check(audit: Audit) -> Iterator[Result]:
             f"{other.label} holds no shared library; --against takes one package, one library, "
             "or the top folder of an environment"
         )
-    if package.foreign:
-        yield audit.registry.rules["library-missing"].skip(
-            f"{count(len(package.foreign), 'binary')} for other platforms "
-            f"({some(package.foreign.values())}) can't be judged: {some(package.foreign)}"
-        )
+    yield from _unjudged(audit)
     yield from _links(audit)
+
+
+def _unjudged(audit: Audit) -> Iterator[Result]:
+    foreign = audit.package.foreign
+    loadable = {p: kind for p, kind in foreign.items() if kind not in (OBJECT_FILE, DEBUG_DATA)}
+    if loadable:
+        yield audit.registry.rules["library-missing"].skip(
+            f"{count(len(loadable), 'binary')} for other platforms "
+            f"({some(loadable.values())}) can't be judged: {some(loadable)}"
+        )
+    if inert := [path for path in foreign if path not in loadable]:
+        kinds = some(foreign[path] for path in inert)
+        yield Remark(f"Nothing loads {kinds}, so that isn't judged: {some(inert)}")
 
 
 def damage_beside(audit: Audit) -> Iterator[Finding]:
@@ -123,18 +133,28 @@ def _wrong_machines(audit: Audit) -> Iterator[Finding]:
     It is only a warning, since cross compilers and debuggers ship such files on purpose.
     """
     package = audit.package
-    declared = audit.platform.declared_machines(package.metadata)
+    tagged = {p.name: p.declared_machines(package.metadata) for p in audit.registry.platforms}
     for path, binary in package.binaries.items():
-        if declared and binary.machine not in declared:
+        declared = tagged[binary.platform]
+        # A universal wheel promises every processor, unless it has a file of the name for each.
+        served = _machines_of_namesakes(package, path) if binary.macho else set(declared)
+        if declared and not (set(binary.machines) & set(declared) and served.issuperset(declared)):
+            built, promised = " and ".join(binary.machines), " and ".join(declared)
             yield FILE_CORRUPT.at(
                 path,
-                f"is built for {binary.machine}, but the package is for {some(declared)}",
+                f"is built for {built}, but the package is for {promised}",
                 causes=["wrong-machine"],
                 subjects=[path],
                 severity=Severity.WARNING,
                 remedy="Build it with the compiler of the package's platform, or correct the tag.",
                 rank=Rank.FAILURE,
             )
+
+
+def _machines_of_namesakes(package: Package, path: str) -> set[str]:
+    name = "/" + posixpath.basename(path)
+    namesakes = (binary for at, binary in package.binaries.items() if f"/{at}".endswith(name))
+    return {machine for binary in namesakes for machine in binary.machines}
 
 
 def _links(audit: Audit) -> Iterator[Result]:

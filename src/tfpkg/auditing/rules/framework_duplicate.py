@@ -66,7 +66,7 @@ def _bundled(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
         if is_fatal
         else f"works only if {framework.title} is imported first"
     )
-    bundler = "delocate-wheel" if linked.binary.macho else "auditwheel repair"
+    bundler = audit.platform.advice.bundler
     steps = (
         f"Leave that library out: pass `--exclude {_original_name(path)}` to `{bundler}`, "
         f"and depend on {framework.package_name(owner.ecosystem)}."

@@ -53,7 +53,7 @@ class Diagnosis:
     offered: str | None = None
     """The export that is most like the missing symbol."""
     library: str | None = None
-    """The soname of a library that defines the symbol, but isn't linked."""
+    """The soname of a library that defines the symbol, but isn't searched for it."""
 
 
 _Cases = dict[Undefined, Diagnosis]
@@ -106,7 +106,7 @@ def _unchecked(audit: Audit) -> Iterator[Result]:
 class Diagnoser:
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
-        self._known: dict[str, Diagnosis] = {}
+        self._known: dict[tuple[str, str], Diagnosis] = {}
 
     @cached_property
     def abseil(self) -> str | None:
@@ -114,11 +114,23 @@ class Diagnoser:
         return abseil_release_of(self._framework_libraries.values())
 
     def diagnose(self, symbol: Undefined, link: Link) -> Diagnosis:
-        if symbol.name not in self._known:
+        key = symbol.name, symbol.expected_in
+        if key not in self._known:
             if len(self._known) >= _MAX_DIAGNOSES:
                 return Diagnosis((Cause.ABSENT,))
-            self._known[symbol.name] = self._diagnose(symbol.name, link)
-        return self._known[symbol.name]
+            self._known[key] = self._misplaced(symbol, link) or self._diagnose(symbol.name, link)
+        return self._known[key]
+
+    def _misplaced(self, symbol: Undefined, link: Link) -> Diagnosis | None:
+        """dyld may pass over a library that has the symbol, although the binary links it."""
+        user = next((each for each in link.libraries if each.location == symbol.needed_by), None)
+        if user is None or user.binary is None or user.binary.macho is None:
+            return None
+        candidates = {each.name: each.binary.dynamic for each in link.libraries[1:] if each.binary}
+        # The linker saw the symbol in the library that is named, so it has moved since.
+        candidates |= self._framework_libraries if symbol.expected_in else {}
+        library = _defining(symbol.name, candidates)
+        return Diagnosis((Cause.WRONG_LIBRARY,), library=library) if library else None
 
     def _diagnose(self, symbol: str, link: Link) -> Diagnosis:
         if is_cuda_runtime(symbol):
@@ -207,7 +219,7 @@ def _mismatch(audit: Audit, faults: Sequence[_Unbound], abseil: str | None) -> M
     if pairing is None:
         return None
     symbols = [symbol.name for fault in faults for symbol in fault.cases]
-    steps = {c: _step(c, fault, abseil) for fault in reversed(faults) for c in fault.causes}
+    steps = {c: _step(audit, c, fault, abseil) for fault in reversed(faults) for c in fault.causes}
     steps.pop(Cause.ABSEIL_VERSION, None)  # The diagnosis names both releases.
     causes = {cause for fault in faults for cause in fault.causes}
     return pairing.by_symbols(causes, symbols, [step for step in steps.values() if step])
@@ -239,7 +251,8 @@ def _evidence(cases: _Cases) -> Iterator[str]:
         if diagnosis.offered:
             yield f"offered  {readable(diagnosis.offered)}"
         elif diagnosis.library:
-            yield f"found in {diagnosis.library}"
+            instead = f", not in {symbol.expected_in}" if symbol.expected_in else ""
+            yield f"found in {diagnosis.library}{instead}"
     if len(cases) > _SYMBOLS_SHOWN:
         yield f"and {count(len(cases) - _SYMBOLS_SHOWN, 'more symbol')}"
 
@@ -247,7 +260,7 @@ def _evidence(cases: _Cases) -> Iterator[str]:
 def _remedy(audit: Audit, fault: _Unbound, mismatch: Mismatch | None, abseil: str | None) -> str:
     path = fault.linked.path
     owner = cures.installed_owner(audit, path)
-    steps = [step for cause in fault.causes if (step := _step(cause, fault, abseil))]
+    steps = [step for cause in fault.causes if (step := _step(audit, cause, fault, abseil))]
     if mismatch:
         further = [] if owner else [step for step in steps if step not in mismatch.remedy]
         return " ".join([*further, mismatch.remedy])
@@ -258,7 +271,7 @@ def _remedy(audit: Audit, fault: _Unbound, mismatch: Mismatch | None, abseil: st
         command = cures.installer(audit, owner).install(cures.exact(owner))
         return f"Restore the versions of its dependencies that {owner.label} requires: `{command}`."
     pairing = Pairing.of(audit, fault.linked) if _concerns_framework(audit, fault) else None
-    if fault.causes not in ((Cause.CUDA_STUB,), (Cause.UNDERLINKED,)):
+    if fault.causes not in ((Cause.CUDA_STUB,), (Cause.UNDERLINKED,), (Cause.WRONG_LIBRARY,)):
         steps.append(_general_step(audit, fault, pairing))
     remedy = cures.rebuild(audit, path, " ".join(steps))
     if flavour := pairing and pairing.flavour_cure(fault.causes):
@@ -273,19 +286,25 @@ def _general_step(audit: Audit, fault: _Unbound, pairing: Pairing | None) -> str
             f"Call only what {pairing.installation.label} exports, or use a "
             f"{audit.framework.title} that has these symbols (`tfpkg compat` finds one)."
         )
+    if is_absent and (expected := next(iter(fault.cases)).expected_in):
+        return f"Use the {expected} that it was linked with, or rebuild it against this one."
     if is_absent:
-        return "Compile in or link the code that defines it; -Wl,-z,defs makes the linker check."
+        flag = audit.platform.advice.refuse_undefined
+        return f"Compile in or link the code that defines it; {flag} makes the linker check."
     library = pairing.installation.label if pairing else "the library that it is installed with"
     return f"Rebuild with the headers of {library}."
 
 
-def _step(cause: Cause, fault: _Unbound, abseil: str | None) -> str | None:
+def _step(audit: Audit, cause: Cause, fault: _Unbound, abseil: str | None) -> str | None:
     """What to change in the build, for a cause that has a flag or a library to it."""
     symbol, diagnosis = next(iter(fault.cases.items()))
     if cause is Cause.CUDA_STUB:
         return "Link cudart: add -lcudart_static, or -lcudart and depend on it."
-    if cause is Cause.UNDERLINKED:
-        return f"Link with {some(f'-l:{case.library}' for case in fault.cases.values())}."
+    if cause in (Cause.UNDERLINKED, Cause.WRONG_LIBRARY):
+        argument = audit.platform.advice.link_file.format
+        return f"Link with {some(argument(case.library) for case in fault.cases.values())}."
+    if cause is Cause.STRING_ABI and fault.linked.binary.macho:
+        return "Compile with clang and libc++, not with gcc's own standard library."
     if cause is Cause.STRING_ABI:
         value = string_abi(diagnosis.offered or "") or 0
         step = f"Compile with -D_GLIBCXX_USE_CXX11_ABI={value}"

@@ -50,7 +50,7 @@ _IN_SIGNATURE = {
     r"tsl::Status\b": _span("2.11", "2.12"),
     r"\btsl::": _span("2.11"),
     r"absl::(?:lts_\w+::)?string_view": _span("1.14", "2.9"),
-    r"std::(?:__1::basic_)?string_view": _span("2.10"),
+    r"std::string_view": _span("2.10"),
 }
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfpkg.platforms.base import BuildAdvice
 from tfpkg.platforms.linux import manylinux
 from tfpkg.platforms.linux.elf.file import MAGIC
 from tfpkg.platforms.linux.loader import messages, search, system
@@ -34,6 +35,12 @@ class Linux:
     origin = "$ORIGIN"
     library_path_variable = "LD_LIBRARY_PATH"
     symbol_prefix = ""
+    advice = BuildAdvice(
+        name_library="Give that library a soname (-Wl,-soname)",
+        refuse_undefined="-Wl,-z,defs",
+        link_file="-l:{}",
+        bundler="auditwheel repair",
+    )
 
     is_anchored = staticmethod(search.is_anchored)
     is_system_library = staticmethod(system.is_system_library)
@@ -42,6 +49,9 @@ class Linux:
     system_versions = staticmethod(manylinux.newest_versions)
     declared_machines = staticmethod(manylinux.declared_machines)
     blamed_name = staticmethod(messages.blamed_name)
+
+    def uses_search_path(self, name: str) -> bool:
+        return "/" not in name
 
     def recognises(self, head: bytes) -> bool:
         return head.startswith(MAGIC)

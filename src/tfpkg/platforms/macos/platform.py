@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfpkg.platforms.base import BuildAdvice
 from tfpkg.platforms.macos import tags
 from tfpkg.platforms.macos.dyld import search, system
 from tfpkg.platforms.macos.macho.magic import is_macho
@@ -34,12 +35,21 @@ class Macos:
     origin = "@loader_path"
     library_path_variable = "DYLD_LIBRARY_PATH"
     symbol_prefix = "_"
+    advice = BuildAdvice(
+        name_library="Give that library an install name in @rpath (-install_name)",
+        refuse_undefined="-Wl,-undefined,error",
+        link_file="{}",
+        bundler="delocate-wheel",
+    )
 
     recognises = staticmethod(is_macho)
     is_anchored = staticmethod(search.is_anchored)
     is_system_library = staticmethod(system.is_system_library)
     is_python_library = staticmethod(system.is_python_library)
     declared_machines = staticmethod(tags.declared_machines)
+
+    def uses_search_path(self, name: str) -> bool:
+        return name.startswith(search.RPATH)
 
     def read(self, path: Path, request: ScanRequest, omitted: range) -> Binary | Foreign | None:
         from tfpkg.platforms.macos.reader import read_binary

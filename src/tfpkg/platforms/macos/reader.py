@@ -16,7 +16,7 @@ from tfpkg.core.text import decode, encode
 from tfpkg.model.binary import Binary, Dynamic, Foreign, Imports
 from tfpkg.model.build_path import PathScan
 from tfpkg.model.exports import HEAD, Exports
-from tfpkg.model.macho import MAIN_EXECUTABLE, MachO, Slice
+from tfpkg.model.macho import DEBUG_DATA, MAIN_EXECUTABLE, OBJECT_FILE, MachO, Slice
 from tfpkg.platforms.macos.macho import file as mach
 from tfpkg.platforms.macos.macho.exports import read_exports
 from tfpkg.platforms.macos.macho.file import MachFile, MachImage
@@ -29,7 +29,7 @@ from tfpkg.reading.base import ScanRequest
 _MACHINES = ("arm64", "x86_64")
 """Those that Python runs on. A fat file's `Binary` describes the first that it has."""
 _LOADED_TYPES = (mach.MH_EXECUTE, mach.MH_DYLIB, mach.MH_BUNDLE)
-_OTHER_TYPES = {mach.MH_OBJECT: "object file", mach.MH_DSYM: "debug data"}
+_OTHER_TYPES = {mach.MH_OBJECT: OBJECT_FILE, mach.MH_DSYM: DEBUG_DATA}
 _LAST_KNOWN_TYPE = 14
 _OTHER_SYSTEMS = {2: "iOS", 3: "tvOS", 4: "watchOS", 6: "Mac Catalyst", 7: "the iOS simulator"}
 _STATIC_LIBRARY = b"!<ar"
@@ -77,7 +77,7 @@ def _other_kind(image: MachImage) -> str | None:
     if not 0 < image.type <= _LAST_KNOWN_TYPE:
         raise DamagedBinaryError(f"its Mach-O header gives the unknown type {image.type}")
     if image.type not in _LOADED_TYPES:
-        return f"Mach-O {_OTHER_TYPES.get(image.type, f'of type {image.type}')}"
+        return _OTHER_TYPES.get(image.type, f"Mach-O of type {image.type}")
     if image.machine not in _MACHINES:
         return f"Mach-O for {image.machine}"
     version = image.build_version

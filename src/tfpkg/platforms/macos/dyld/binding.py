@@ -95,11 +95,16 @@ def bind(image: Loaded, process: DyldProcess, surroundings: Surroundings) -> Fau
         else _in_process(names, ordinal, image, process, surroundings)
         for ordinal, names in wanted.items()
     }
-    in_order = [(name, outcomes[ordinal]) for ordinal, group in groups for name in group.names]
+    undefined: list[Undefined] = []
+    unknown: list[Undefined] = []
+    for ordinal, group in groups:
+        for faults, names in zip((undefined, unknown), outcomes[ordinal], strict=True):
+            failing = filter(names.__contains__, group.names)
+            faults += (Undefined(name, "", image.location, group.library) for name in failing)
     return Faults(
-        undefined=_faults((name for name, (lacking, _) in in_order if name in lacking), image),
+        undefined=tuple(undefined),
         unknown_libraries=tuple(image.absent),
-        unknown_symbols=_faults((name for name, (_, open_) in in_order if name in open_), image),
+        unknown_symbols=tuple(unknown),
     )
 
 
@@ -147,7 +152,3 @@ def _scope(ordinal: int, visible: Sequence[Loaded]) -> Iterable[Loaded]:
     if ordinal == WEAK_LOOKUP:
         return (image for image in visible if slice_in(image).has_weak_definitions)
     return visible
-
-
-def _faults(names: Iterable[str], image: Loaded) -> tuple[Undefined, ...]:
-    return tuple(Undefined(name, "", image.location) for name in dict.fromkeys(names))
