@@ -226,7 +226,7 @@ def test_a_wheelhouse(tmp_path, libraries, sweep, output):
     wheel("helper", {"helper/libhelper.so": libraries.helper})
     wheel("helped", {"op/_ops.so": libraries.helped_op}, requires=["helper", "tensorflow==2.15.*"])
     wheel("lonely", {"op/_ops.so": libraries.helped_op}, requires=["other", "tensorflow==2.15.*"])
-    wheel("mac", {}, tag="cp311-cp311-macosx_12_0_arm64", requires=["tensorflow"])
+    wheel("windows", {}, tag="cp311-cp311-win_amd64", requires=["tensorflow"])
     (house / "junk-1.0-py3-none-any.whl").write_text("junk")
     assert sweep(house).plan.foreign_wheels == 1
     found = {(name, tf and tf.split("-")[1]): v for (name, tf), v in verdicts(output).items()}

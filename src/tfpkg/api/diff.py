@@ -22,11 +22,12 @@ from tfpkg.core.text import count, redact, some
 from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import Metadata, Package
+from tfpkg.platforms.base import Platform
 from tfpkg.registry import REGISTRY
 from tfpkg.sources.builds import admits_build
 from tfpkg.sources.local import survey
 from tfpkg.sources.specs import names_channel
-from tfpkg.sources.system import for_same_platform
+from tfpkg.sources.system import Machine, built_machines, choose_system, for_same_platform
 
 
 @dataclass(frozen=True)
@@ -79,21 +80,22 @@ def diff(
     like = [given for given in (old, new) if os.path.isfile(given)]
     with Run(against=like, resolve=resolve, archives=False, **options) as run:
         before, after = _read_side(run, old), _read_side(run, new)
-        was, now = Surface(before.audit), Surface(after.audit)
-        _refuse_other_machines(before, after)
-        remarks = [*run.remarks(before.audit.package), *run.remarks(after.audit.package)]
+        platform, machine, unseen = _shared_machine(before, after, options.get("platform"))
+        was, now = (Surface(side.audit, platform, machine) for side in (before, after))
+        remarks = [*run.remarks(before.audit.package), *run.remarks(after.audit.package), *unseen]
         candidates = [c for x in as_list(downstream) for c in _candidates(run, x, after, remarks)]
         judged: list[Downstream] = []
         for candidate in candidates:
             run.reader.progress("downstream packages", len(judged), len(candidates))
             judged.append(_judge(run, candidate, before, after, resolve))
     added = added_exports(was.libraries, now.libraries)
+    removals = removed_exports(was.libraries, now.libraries, added, before.audit.framework)
     return DiffReport(
         old=before.label,
         new=after.label,
         changes=tuple(changes_between(was, now)),
-        removals=removed_exports(was.libraries, now.libraries, added, before.audit.framework),
-        added=added,
+        removals=tuple(each.spelled_with(platform.symbol_prefix) for each in removals),
+        added=tuple(platform.symbol_prefix + name for name in added),
         downstream=tuple(judged) if as_list(downstream) else None,
         remarks=tuple(dict.fromkeys(remarks)),
         resolved=resolve,
@@ -110,13 +112,21 @@ def _read_side(run: Run, given: Given) -> _Side:
     return _Side(given, run.link(package, ()))
 
 
-def _refuse_other_machines(*sides: _Side) -> None:
-    old, new = (
-        {f"{each.binary.machine} {each.runtime.platform.title}" for each in side.audit.binaries}
-        for side in sides
-    )
-    if old.isdisjoint(new):
-        raise UsageError(f"OLD is built for {some(sorted(old))} and NEW for {some(sorted(new))}")
+def _shared_machine(old: _Side, new: _Side, flag: str | None) -> tuple[Platform, str, list[str]]:
+    """The system that the builds are compared on, and a remark if they share another."""
+    was, now = (built_machines(REGISTRY, side.audit.package) for side in (old, new))
+    shared = [each for each in was if each in now]
+    if not shared:
+        raise UsageError(f"OLD is built for {_named(was)} and NEW for {_named(now)}")
+    system = choose_system([old.audit.package, new.audit.package], None, flag, registry=REGISTRY)
+    chosen = max(shared, key=lambda each: each == (system.platform, system.machine))
+    others = _named(each for each in shared if each != chosen)
+    remark = f"Only {_named([chosen])} was compared; --platform chooses {others}."
+    return *chosen, [remark] if others else []
+
+
+def _named(machines: Iterable[Machine]) -> str:
+    return some(platform.packaging.describe(machine, None) for platform, machine in machines)
 
 
 def _candidates(run: Run, given: Given, new: _Side, remarks: list[str]) -> Iterator[_Candidate]:

@@ -102,13 +102,22 @@ def fingerprint(*values: object) -> str:
 
 
 def _digest_of(binary: Binary, is_framework: bool) -> str:
-    """Of all that linking looks at. A framework is assumed to load, so its imports don't count."""
-    dynamic = binary.dynamic
+    slices = filter(None, map(binary.for_machine, sorted(binary.machines)))
+    return fingerprint([_linking_facts(each, is_framework) for each in slices])
+
+
+def _linking_facts(binary: Binary, is_framework: bool) -> object:
+    """All that linking looks at. A framework is assumed to load, so its imports don't count."""
+    dynamic, macho = binary.dynamic, binary.macho
     exports = {version: sorted(names) for version, names in dynamic.exports.items()}
     rest = replace(dynamic, exports={}, imports=() if is_framework else dynamic.imports)
-    stripped = replace(binary, dynamic=rest, compilers=(), paths=PathScan(), fatbins=(), strings=())
+    if macho:
+        own = replace(macho.slices[0], signature=None, minos=())
+        macho = replace(macho, slices=(replace(own, ordinals=()) if is_framework else own,))
+    stripped = replace(binary, compilers=(), paths=PathScan(), fatbins=(), strings=())
+    stripped = replace(stripped, dynamic=rest, macho=macho, other_slices={})
     compiler = compiler_of(binary)
-    return fingerprint(stripped, sorted(exports.items()), compiler and compiler.before_gcc_5)
+    return stripped, sorted(exports.items()), compiler and compiler.before_gcc_5
 
 
 def _needs_no_package(registry: Registry, name: str) -> bool:

@@ -23,7 +23,10 @@ from tfpkg.cli.terminal import emit, progress_bar
 @click.option("--format", "style", type=click.Choice(["text", "json"]), default="text")
 @resolve_options
 def command(style: str, **options: Any) -> None:
-    """Show each binary of TARGET: its library tree, compiler, C++ ABI and GPU targets."""
+    """Show each binary of TARGET: its library tree, compiler, C++ ABI and GPU targets.
+
+    A Mach-O file also shows the install name, the oldest macOS and the signature of each slice.
+    """
     from tfpkg.api.inspect import inspect
     from tfpkg.report.facts import render_json, render_text
 

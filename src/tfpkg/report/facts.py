@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from posixpath import basename
 
-from tfpkg.auditing.facts import BinaryFacts, Need, PackageFacts
+from tfpkg.auditing.facts import BinaryFacts, Need, PackageFacts, SliceFacts
 from tfpkg.core.text import some
 from tfpkg.report.escape import inert_json, printable
 from tfpkg.report.json import SCHEMA
+
+_SIGNATURES = {
+    "none": "not signed",
+    "ad-hoc": "signed ad hoc",
+    "certificate": "signed with a certificate",
+    "invalid": "invalid signature",
+}
 
 
 def render_json(facts: PackageFacts) -> str:
@@ -25,7 +33,8 @@ def render_text(facts: PackageFacts) -> str:
         framework=facts.framework,
     )
     for binary in facts.binaries:
-        lines += ["", f"{binary.path} ({binary.role}, {binary.machine})", *_binary(binary)]
+        machines = " and ".join(each.machine for each in binary.slices) or binary.machine
+        lines += ["", f"{binary.path} ({binary.role}, {machines})", *_binary(binary)]
     others = [f"{path} ({kind}, not judged)" for path, kind in facts.foreign.items()]
     others += [f"{path} (damaged: {problem})" for path, problem in facts.damaged.items()]
     return "\n".join(map(printable, [*lines, *([""] if others else []), *others]))
@@ -33,17 +42,30 @@ def render_text(facts: PackageFacts) -> str:
 
 def _binary(binary: BinaryFacts) -> Iterator[str]:
     abi = binary.string_abi
+    yield from _fields(uses=binary.framework)
+    for part in binary.slices:
+        yield from _fields(slice=_slice(part))
     yield from _fields(
-        soname=binary.soname,
+        soname=None if binary.slices else binary.soname,
         compiler=binary.compiler,
         strings=None if abi is None else f"_GLIBCXX_USE_CXX11_ABI={abi}",
         abseil=binary.abseil,
-        versions=", ".join(binary.symbol_versions),
+        versions=None if binary.slices else ", ".join(binary.symbol_versions),
         gpu=binary.gpu_targets,
         rpath=some(sorted(binary.rpath or (), key=len), 4),
         runpath=some(sorted(binary.runpath or (), key=len), 4),
     )
     yield from _tree(binary.needs, "  ")
+
+
+def _slice(part: SliceFacts) -> str:
+    facts = [
+        part.install_name and f"install name {part.install_name}",
+        part.minos and f"minos {part.minos}",
+        part.sdk and f"SDK {part.sdk}",
+        _SIGNATURES[part.signature],
+    ]
+    return f"{part.machine}: {', '.join(filter(None, facts))}"
 
 
 def _fields(**values: str | None) -> list[str]:
@@ -53,9 +75,11 @@ def _fields(**values: str | None) -> list[str]:
 def _tree(needs: Sequence[Need], indent: str) -> Iterator[str]:
     system = [need.name for need in needs if need.found == "system"]
     rows = [
-        (f"{n.name} => {n.found or 'not found'}", n.needs) for n in needs if n.name not in system
+        (f"{n.name}{' (weak)' * n.is_weak} => {n.found or 'not found'}", n.needs)
+        for n in needs
+        if n.name not in system
     ]
-    rows += [(f"{', '.join(system)} => system", ())] if system else []
+    rows += [(f"{', '.join(map(basename, system))} => system", ())] if system else []
     for number, (text, below) in enumerate(rows, 1):
         is_last = number == len(rows)
         yield f"{indent}{'`-' if is_last else '|-'} {text}"

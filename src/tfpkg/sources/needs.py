@@ -19,8 +19,8 @@ def lacking_libraries(
     """The libraries that the package needs, at any depth, and that no present package has.
 
     Only file names are compared. The loader model decides later whether each can be found. What a
-    framework's own libraries need doesn't count where Python has loaded them: they are assumed to
-    load, and their CUDA libraries are gigabytes.
+    framework's own libraries need doesn't count: Python is assumed to have loaded them, and their
+    CUDA libraries are gigabytes. It does for a conda package's program, which loads them itself.
     """
     names = {basename(path) for p in (package, *present) for path in p.files}
     libraries = {
@@ -30,7 +30,9 @@ def lacking_libraries(
     }
     in_hand = frameworks_in(registry, present)
     wanted = [
-        (name, b.is_executable) for b in package.binaries.values() for name in b.dynamic.needed
+        (name, b.is_executable and package.is_conda)
+        for b in package.binaries.values()
+        for name in b.dynamic.needed
     ]
     seen, lacking = set(wanted), set()
     while wanted:

@@ -77,11 +77,9 @@ def choose_system(
     platform: str | None = None,
     gpus: Sequence[Gpu] = (),
     *,
-    registry: Registry | None = None,
+    registry: Registry,
 ) -> System:
     """Builds a System from the flags, and takes the rest from `packages`, the first preferred."""
-    registry = registry or __import__("tfpkg.registry").registry.REGISTRY
-    assert registry
     offered = [machines for each in packages if (machines := _machines(registry, each))]
     choices = _named(registry, platform) if platform is not None else next(iter(offered), [])
     chosen, machine = _best(choices or [this_machine(registry)], offered, this_machine(registry))
@@ -139,6 +137,13 @@ def tagged_machines(registry: Registry, tags: Iterable[str]) -> list[Machine]:
     """What wheel tags or a conda subdir name. Empty if they are for any system, or none known."""
     pairs = ((platform, tag) for tag in tags for platform in registry.platforms)
     return list(dict.fromkeys((p, m) for p, tag in pairs for m in p.packaging.machines_of(tag)))
+
+
+def built_machines(registry: Registry, package: Package) -> list[Machine]:
+    """What the package's binaries have code for."""
+    named = {platform.name: platform for platform in registry.platforms}
+    binaries = package.binaries.values()
+    return list(dict.fromkeys((named[b.platform], each) for b in binaries for each in b.machines))
 
 
 def share_a_machine(registry: Registry, packages: Iterable[Metadata]) -> bool:
@@ -209,11 +214,9 @@ def _best(
 
 def _machines(registry: Registry, package: Package) -> list[Machine]:
     """By its tags, or else its binaries. Of a tag for two processors, it may really have one."""
-    named = {platform.name: platform for platform in registry.platforms}
-    binaries = package.binaries.values()
-    built = dict.fromkeys((named[b.platform], machine) for b in binaries for machine in b.machines)
+    built = built_machines(registry, package)
     tagged = tagged_machines(registry, package.metadata.platforms)
-    return [each for each in tagged if each in built] or tagged or [*built]
+    return [each for each in tagged if each in built] or tagged or built
 
 
 def _titles(registry: Registry, package: Package) -> list[str]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from posixpath import basename
 
 from tfpkg.cxx.abi import without_abseil_release
 from tfpkg.cxx.names import inner_name, is_template_instance
 from tfpkg.frameworks.base import Framework
-from tfpkg.model.binary import Binary, Cause, Dynamic, stem
+from tfpkg.model.binary import Binary, Cause, stem
 
 MOVED, OTHER_VERSION, TEMPLATE = "moved", "symbol-version", "template"
 """The causes that only a diff gives. The others are those of an undefined symbol."""
@@ -25,6 +26,11 @@ class RemovedExports:
     successor: str | None
     """The export that took the first symbol's place."""
 
+    def spelled_with(self, prefix: str) -> RemovedExports:
+        """With the names as a platform's own tools print them."""
+        symbols = tuple(prefix + symbol for symbol in self.symbols)
+        return RemovedExports(self.causes, symbols, self.successor and prefix + self.successor)
+
 
 def removed_exports(
     old: Mapping[str, Binary], new: Mapping[str, Binary], added: Sequence[str], framework: Framework
@@ -33,10 +39,9 @@ def removed_exports(
     lost = set[str]()
     for name, library in old.items():
         successors = [name] if name in new else [each for each in new if stem(each) == stem(name)]
-        scope = [each.dynamic for each in with_needs(successors or new, new).values()]
-        lost.update(_unmet(library.dynamic, scope))
+        lost.update(_unmet(library, _scope(successors or new, new)))
     kept: dict[str, set[str]] = defaultdict(set)
-    for version, names in (pair for each in new.values() for pair in each.dynamic.exports.items()):
+    for version, names in (pair for each in new.values() for pair in _offered(each)):
         for symbol in lost.intersection(names):
             kept[symbol].add(version)
     successions = _Successions(added, framework)
@@ -56,7 +61,7 @@ def removed_exports(
 
 def added_exports(old: Mapping[str, Binary], new: Mapping[str, Binary]) -> tuple[str, ...]:
     before, after = (
-        [names for library in side.values() for names in library.dynamic.exports.values()]
+        [names for library in side.values() for _, names in _offered(library)]
         for side in (old, new)
     )
     return tuple(sorted(set[str]().union(*after).difference(*before)))
@@ -83,27 +88,49 @@ class _Successions:
         return (miss.causes, miss.offered) if miss else ((Cause.ABSENT,), None)
 
 
-def with_needs(names: Iterable[str], libraries: Mapping[str, Binary]) -> dict[str, Binary]:
+def with_needs(
+    names: Iterable[str],
+    libraries: Mapping[str, Binary],
+    needs_of: Callable[[Binary], Iterable[str]] = lambda binary: binary.dynamic.needed,
+) -> dict[str, Binary]:
     """The named libraries, and those of the others that they need at any depth."""
     reached = list(names)
     for name in reached:
-        reached += [
-            n for n in libraries[name].dynamic.needed if n in libraries and n not in reached
-        ]
+        reached += [n for n in needs_of(libraries[name]) if n in libraries and n not in reached]
     return {name: libraries[name] for name in reached}
 
 
-def _unmet(old: Dynamic, scope: list[Dynamic]) -> Iterator[str]:
-    for key, names in old.exports.items():
+def _scope(names: Iterable[str], libraries: Mapping[str, Binary]) -> list[Binary]:
+    """Where a symbol of these libraries is looked for. dyld follows only their re-exports."""
+
+    def searched(binary: Binary) -> Iterable[str]:
+        if binary.macho is None:
+            return binary.dynamic.needed
+        dylibs = binary.macho.slices[0].dylibs
+        return (basename(dylib.install_name) for dylib in dylibs if dylib.is_reexported)
+
+    return list(with_needs(names, libraries, searched).values())
+
+
+def _offered(library: Binary) -> Iterator[tuple[str, Iterable[str]]]:
+    """The exports of each version, and the single names that a Mach-O file re-exports."""
+    yield from library.dynamic.exports.items()
+    if library.macho:
+        yield "", library.macho.slices[0].reexports
+
+
+def _unmet(old: Binary, scope: list[Binary]) -> Iterator[str]:
+    dynamics = [each.dynamic for each in scope]
+    reexports = [each.macho.slices[0].reexports for each in scope if each.macho]
+    for key, names in _offered(old):
         version = key.removeprefix("@")
         # The loader refuses a library that has versions, but not the one that was linked against.
         usable = (
-            d for d in scope if not version or version in (d.version_definitions or [version])
+            d for d in dynamics if not version or version in (d.version_definitions or [version])
         )
         offered = (each for dynamic in usable for each in dynamic.exports_matching(version))
-        yield from set(names).difference(*offered, old.version_definitions)
+        yield from set(names).difference(*offered, *reexports, old.dynamic.version_definitions)
 
 
 def _versions_of(symbol: str, libraries: Iterable[Binary]) -> set[str]:
-    exported = (library.dynamic.exports for library in libraries)
-    return {key for by_version in exported for key, names in by_version.items() if symbol in names}
+    return {key for library in libraries for key, names in _offered(library) if symbol in names}

@@ -67,8 +67,16 @@ class WheelDependencies:
             candidates += [s for w, e in found for s in self._bring_essentials(w, frozenset(e))]
 
     def left_out(self) -> list[Package]:
-        """An empty stand-in for each requirement that didn't have to be downloaded."""
-        required = (d.name for p, _ in self._followed for d in p.metadata.depends if not d.optional)
+        """An empty stand-in for each requirement that didn't have to be downloaded.
+
+        A framework that lacks libraries gets none for its requirements, which must hold them.
+        """
+        frameworks = filter(self._is_framework_beside, self.present)
+        incomplete = [
+            p for p in frameworks if needs.lacking_libraries(self.registry, p, self.present)
+        ]
+        complete = (p for p, _ in self._followed if not any(p is each for each in incomplete))
+        required = (d.name for p in complete for d in p.metadata.depends if not d.optional)
         names = (spec.name for spec in self._absent(PipSpec(Requirement(n)) for n in required))
         return [needs.left_out(_stand_in(name)) for name in names]
 
