@@ -186,13 +186,20 @@ class Check:
     """If set, its edits are made first: they use file offsets, which other edits may shift."""
     platforms: tuple[str, ...] = ()
     """The names of the platforms that it holds for. Empty means all."""
+    frameworks: tuple[str, ...] = ()
+    """The modules of the frameworks that it holds for. Empty means all."""
     whole: bool = False
     """If set, it is run once on the whole target, and not on each of `Audit.parts`."""
 
     def scopes(self, audit: Audit) -> list[Audit]:
         """The audits that the check is run on, and its repair is planned for."""
         parts = (audit,) if self.whole else audit.parts
-        return [p for p in parts if not self.platforms or p.platform.name in self.platforms]
+        return [
+            part
+            for part in parts
+            if not self.platforms or part.platform.name in self.platforms
+            if not self.frameworks or part.framework.module in self.frameworks
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

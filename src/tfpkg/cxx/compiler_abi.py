@@ -109,5 +109,9 @@ def _is_exposed(audit: Audit) -> bool:
 
 
 CHECK = Check(
-    rules=(COMPILER_ABI,), run=check, material={COMPILER_ABI: _is_exposed}, platforms=("linux",)
+    rules=(COMPILER_ABI,),
+    run=check,
+    material={COMPILER_ABI: _is_exposed},
+    platforms=("linux",),
+    frameworks=("tensorflow",),
 )

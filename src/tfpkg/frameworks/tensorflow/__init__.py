@@ -14,6 +14,7 @@ from tfpkg.frameworks.finding import installation_at, libraries_named, python_fo
 from tfpkg.frameworks.tensorflow import releases
 from tfpkg.frameworks.tensorflow.abi_changes import CHANGES
 from tfpkg.model.binary import Binary, NearMiss, Role, stem
+from tfpkg.model.gpu import Gpu
 from tfpkg.model.layout import KernelInterface
 from tfpkg.model.package import EcosystemName, plain_name
 
@@ -57,7 +58,6 @@ class TensorFlow:
     known_messages = Path(__file__).with_name("messages.toml")
     kernel_interface = _KERNELS
     exports_abi_libraries = True
-    c_interface_grows = False
 
     def package_name(self, ecosystem: EcosystemName) -> str:
         return self.module
@@ -126,6 +126,12 @@ class TensorFlow:
             name for start in ("TF", "SE_") for name in binary.dynamic.exports_starting(start)
         )
         return tuple(sorted(filter(_PLUGIN_ENTRIES.fullmatch, exports)))
+
+    def c_function_since(self, symbol: str) -> tuple[int, int] | None:
+        return None
+
+    def gpu_build_hint(self, gpu: Gpu) -> str:
+        return f"in a Bazel build, add sm_{gpu.architecture} to TF_CUDA_COMPUTE_CAPABILITIES"
 
     def nearest_export(self, symbol: str, namesakes: Sequence[str]) -> NearMiss | None:
         return CHANGES.nearest(symbol, namesakes)

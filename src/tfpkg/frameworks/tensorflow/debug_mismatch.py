@@ -108,4 +108,5 @@ CHECK = Check(
     material={DEBUG_MISMATCH: _debug_builds},
     texts=(rf"/(core|platform)/{re.escape(_HEADER)}$",),
     strings=(_COUNT, _HEADER),
+    frameworks=("tensorflow",),
 )

@@ -137,4 +137,5 @@ CHECK = Check(
     run=check,
     material={LAYOUT_MISMATCH: _with_kernels},
     platforms=("linux",),
+    frameworks=("tensorflow",),
 )
