@@ -9,6 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from tfpkg.auditing.base import Audit, LinkedBinary, repair_command
+from tfpkg.auditing.cures import is_for_user
 from tfpkg.core.findings import Rank, Remark, Result, Rule, Severity
 from tfpkg.core.text import count, some
 from tfpkg.model.binary import Binary
@@ -84,12 +85,13 @@ class Loader(ABC):
             tag = self.tag(linked.binary)
             if unsafe := [e for e, verdict in verdicts.items() if verdict is EntryVerdict.UNSAFE]:
                 is_mild = self.are_harmless(audit, linked, unsafe)
+                is_warning = is_mild or _is_working_framework(audit, linked)
                 yield RPATH_UNSAFE.at(
                     linked.path,
                     f"its {tag} has {some(map(self.describe, unsafe))}",
                     subjects=unsafe,
                     details=["the loader searches the system's folders anyway"] if is_mild else [],
-                    severity=Severity.WARNING if is_mild else None,
+                    severity=Severity.WARNING if is_warning else None,
                     remedy=_UNSAFE_REMEDY.format(audit.platform.origin, repair),
                 )
             if dead := [e for e, verdict in verdicts.items() if verdict is EntryVerdict.DEAD]:
@@ -181,3 +183,9 @@ def _may_be_filled(audit: Audit, linked: LinkedBinary, location: str) -> bool:
     return top.startswith(audit.framework.module) or any(
         top.split("-")[0] in name for name in names
     )
+
+
+def _is_working_framework(audit: Audit, linked: LinkedBinary) -> bool:
+    """Whether a user's framework came with the entry, and works. No other build is to be had."""
+    is_own = audit.installation is not None and audit.installation.holds(linked.link.location)
+    return is_own and is_for_user(audit) and linked.link.loads is not False
