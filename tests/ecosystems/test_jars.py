@@ -152,7 +152,7 @@ def test_each_platform_is_judged_beside_its_own(tmp_path):
         report = target(ops, make_jar(tmp_path / f"{on_arm}.jar", given, "tf"))
         assert [verdicts(report)[path] for path in files] == [True, False, on_arm, None, None, None]
         assert {finding.rule for finding in report.findings} == {"symbol-undefined"}
-        assert any("ops.dll" in skip.reason for skip in report.skipped)
+        assert any(re.match("Windows.*ops.dll", skip.reason) for skip in report.skipped)
 
 
 @pytest.mark.parametrize("inside", [{}, {"BOOT-INF/lib/native.jar": b"PK"}])
@@ -176,6 +176,8 @@ def pom(artifact, version):
         ({MANIFEST: "Implementation-Title: Ops"} | pom("ops", "3"), ("ops", "3")),
         ({MANIFEST: "Implementation-Version: 3"} | pom("guava", "1") | pom("a", "3"), ("a", "3")),
         (pom("guava", "1") | pom("a", "3"), ("", "")),
+        ({MANIFEST: "Bundle-SymbolicName: a\nBundle-Version: 3"} | pom("guava", "1"), ("a", "3")),
+        ({MANIFEST: "Bundle-SymbolicName: o\nBundle-Version: 3.0.0"} | pom("a", "3"), ("a", "3")),
         ({"readme": ""}, ("", "")),
     ],
 )
@@ -192,6 +194,8 @@ def test_the_jars_of_a_folder_are_one_class_path(tmp_path):
     report = tfpkg.audit(tmp_path / "lib")
     assert [each.name for each in report.targets] == ["demo", "tf"]
     assert [error.rule for error in errors(report)] == ["symbol-undefined"]
+    moved = (tmp_path / "lib/ops.jar").rename(tmp_path / "ops.jar")
+    assert errors(tfpkg.audit(moved, tmp_path / "lib")) == errors(report)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from stat import S_IFDIR, S_IFREG
+from stat import S_IFDIR, S_IFLNK, S_IFREG
 from typing import BinaryIO
 
 from isal.isal_zlib import crc32
@@ -17,7 +17,8 @@ from isal.isal_zlib import crc32
 from tfpkg.containers.base import Consumed, Rewrite
 from tfpkg.containers.compression import deflate
 from tfpkg.containers.zip_reader import ZipEntry, ZipReader
-from tfpkg.core.text import encode
+from tfpkg.core import limits
+from tfpkg.core.text import decode, encode
 from tfpkg.model.members import (
     Kind,
     Member,
@@ -54,7 +55,9 @@ class Zip:
     def open(self, path: Path, consumed: Consumed) -> Iterator[Iterable[Member]]:
         with path.open("rb", buffering=0) as stream:
             archive = ZipReader(stream.fileno())
-            yield (_member(archive, entry) for entry in archive.entries)
+            has_links = any(entry.is_link for entry in archive.entries)
+            keeps_links = has_links and not any(_is_installed(e.name) for e in archive.entries)
+            yield (_member(archive, entry, keeps_links) for entry in archive.entries)
 
     def write(self, rewrite: Rewrite, stream: BinaryIO) -> None:
         writer, revisions = ZipWriter(stream), rewrite.revisions
@@ -133,14 +136,18 @@ def new_entry(name: str, method: int, *, size: int, mode: int, mtime: int) -> Zi
     )
 
 
-def _member(archive: ZipReader, entry: ZipEntry) -> Member:
-    """Converts a zip entry to a Member.
+def _is_installed(name: str) -> bool:
+    """Whether the member shows a wheel or a jar. pip and Java write a link as a small text file."""
+    return name.startswith("META-INF/") or name.partition("/")[0].endswith(".dist-info")
 
-    Installers write every member as a plain file, even one that the zip file calls a link.
-    """
+
+def _member(archive: ZipReader, entry: ZipEntry, keeps_links: bool) -> Member:
     name = clean_name(entry.name)
     if entry.name.endswith("/"):
         return Member(name=name, kind=Kind.DIRECTORY, mode=entry.mode or 0o755, mtime=entry.mtime)
+    if entry.is_link and keeps_links and entry.size <= limits.MAX_NAME_BYTES:
+        link = decode(b"".join(archive.chunks(entry)))
+        return Member(name=name, kind=Kind.SYMLINK, mode=entry.mode, mtime=entry.mtime, link=link)
     return Member(
         name=name,
         kind=Kind.FILE,
@@ -170,7 +177,8 @@ def _central_header(entry: ZipEntry) -> bytes:
     is_folder = entry.name.endswith("/")
     attributes = _DOS_FOLDER * is_folder
     if entry.mode:
-        attributes |= (entry.mode | (S_IFDIR if is_folder else S_IFREG)) << 16
+        kind = S_IFDIR if is_folder else S_IFLNK if entry.is_link else S_IFREG
+        attributes |= (entry.mode | kind) << 16
     fields = _shared_fields(entry, wide)
     place = (0, 0, 0, attributes, _IN_EXTRA if wide else entry.offset)
     header = _CENTRAL.pack(b"PK\1\2", fields[0], _UNIX, *fields, len(name), len(extra), *place)

@@ -7,6 +7,7 @@ that aren't UTF-8, and inflates with zlib under a lock.
 from __future__ import annotations
 
 import os
+import stat
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ class ZipEntry:
     offset: int
     mode: int
     mtime: int
+    is_link: bool = False
 
 
 class ZipReader:
@@ -151,7 +153,8 @@ def _parse_entry(directory: bytes, at: int) -> tuple[ZipEntry, int]:
         extra = directory[extra_at : extra_at + extra_size]
         size, packed_size, offset = _widen(extra, (size, packed_size, offset))
     mode = attributes >> 16 & 0o7777
-    entry = ZipEntry(name, method, crc, size, packed_size, offset, mode, _seconds(date, time))
+    is_link, mtime = stat.S_ISLNK(attributes >> 16), _seconds(date, time)
+    entry = ZipEntry(name, method, crc, size, packed_size, offset, mode, mtime, is_link)
     return entry, extra_at + extra_size + comment_size
 
 

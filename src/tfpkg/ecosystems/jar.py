@@ -16,7 +16,7 @@ from tfpkg.model.package import Dependency, EcosystemName, Metadata, Package
 _MANIFEST = "META-INF/MANIFEST.MF"
 _POM = re.compile(r"META-INF/maven/[^/]+/[^/]+/pom\.properties")
 _SIGNATURE = re.compile(r"META-INF/[^/]+\.SF", re.IGNORECASE)
-_NAME_KEYS = ("bundle-symbolicname", "automatic-module-name", "implementation-title")
+_NAME_KEYS = ("implementation-title", "bundle-symbolicname", "automatic-module-name")
 _VERSION_KEYS = ("implementation-version", "bundle-version", "specification-version")
 JVM_LIBRARIES = {
     "libjvm": r"JNI_(CreateJavaVM|GetCreatedJavaVMs|GetDefaultJavaVMInitArgs)$|JVM_|jio_|gHotSpot"
@@ -63,15 +63,16 @@ class JarEcosystem:
         main = _main_attributes(decode(files.get(_MANIFEST, b"")))
         titles = [main[key].partition(";")[0].strip() for key in _NAME_KEYS if main.get(key)]
         name = re.sub(r"\s+", "-", titles[0]) if titles else ""
-        version = next(filter(None, map(main.get, _VERSION_KEYS)), "")
+        version = next(filter(None, map(main.get, _VERSION_KEYS)), "").partition(" ")[0]
         poms = [_properties(decode(data)) for path, data in files.items() if path != _MANIFEST]
-        # A shaded jar keeps the poms of all that was merged into it.
-        if len(poms) > 1:
+        # A shaded jar keeps the poms of all that was merged into it, and may lack its own.
+        if len(poms) > 1 or (name and version):
             named = [pom for pom in poms if pom.get("artifactId") in titles]
-            poms = named or [pom for pom in poms if pom.get("version") == version]
+            poms = named or [pom for pom in poms if _is_release(pom.get("version"), version)]
         if len(poms) == 1:
             name, version = poms[0].get("artifactId", name), poms[0].get("version", version)
-        return Manifest(Metadata(ecosystem=self.name, name=name, version=version if name else ""))
+        metadata = Metadata(ecosystem=self.name, name=name, version=version if name else "")
+        return Manifest(metadata, is_enforced=False)
 
     def installed_path(self, package: Package, path: str, site: str) -> str | None:
         """Nothing is installed. `Prefix` lays the native libraries out as a JVM would."""
@@ -111,6 +112,12 @@ def without_other_systems(package: Package) -> Package:
         damaged={path: each for path, each in package.damaged.items() if path not in foreign},
         foreign=dict(sorted((package.foreign | foreign).items())),
     )
+
+
+def _is_release(maven: str | None, manifest: str) -> bool:
+    """Whether two versions agree. OSGi spells Maven's 1.2-SNAPSHOT as 1.2.0.SNAPSHOT."""
+    numbers = (re.match(r"[\d.]*", text or "") for text in (maven, manifest))
+    return len({re.sub(r"(\.0?)+$", "", found[0]) for found in numbers if found}) == 1
 
 
 def _main_attributes(manifest: str) -> dict[str, str]:

@@ -83,9 +83,9 @@ class Bundles:
         return False
 
     def packages(self, path: Path) -> list[Package]:
-        """The package at a path, or those in the bundle there."""
+        """The package at a path, or those in a bundle or in a folder of jars."""
         try:
-            found = None if path.is_dir() else self.targets(path)
+            found = self.targets(path) if not path.is_dir() or _is_class_path(path) else None
             if error := next((each.error for each in found or () if each.error), None):
                 raise UnreadableError(error)
             return [self._reader.read(each.path) for each in found or [Found(path)]]
@@ -198,6 +198,11 @@ def is_small(path: Path) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) < _LARGE_FILE
 
 
+def _is_class_path(folder: Path) -> bool:
+    contents = survey(folder) if any(folder.glob("*.jar")) else None
+    return contents is not None and contents.is_package and not contents.libraries
+
+
 def _outline(package: Package) -> Package:
     binaries = {
         path: Binary(
@@ -205,7 +210,7 @@ def _outline(package: Package) -> Package:
             machine=binary.machine,
             is_executable=binary.is_executable,
             executable_stack=binary.executable_stack,
-            dynamic=Dynamic(),
+            dynamic=Dynamic(needed=binary.dynamic.needed),
         )
         for path, binary in package.binaries.items()
     }

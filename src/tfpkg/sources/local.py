@@ -12,7 +12,7 @@ from tfpkg.core.errors import InputError, blaming
 from tfpkg.ecosystems.bundles import PACKAGE_NAME, TAR_SUFFIXES, ZIP_SUFFIXES
 from tfpkg.ecosystems.installed import is_environment
 from tfpkg.ecosystems.known import ECOSYSTEMS
-from tfpkg.model.binary import is_named_as_library
+from tfpkg.model.binary import is_named_as_library, stem
 from tfpkg.model.package import Package
 
 _SUBDIR = re.compile(r"noarch|(linux|osx|win|freebsd|emscripten|wasi|zos)-\w+")
@@ -175,10 +175,14 @@ def one_of_each(package: Package, offered: Sequence[Package]) -> tuple[Package, 
 
 
 def _class_path(jar: Package, others: Sequence[Package]) -> tuple[Package, ...]:
-    """A jar's dependencies aren't read, so the jars that came with it count as its class path."""
-    name = jar.metadata.name
-    jars = [o for o in others if o.is_jar and o.source != jar.source]
-    return one_of_each(jar, [other for other in jars if not name or other.metadata.name != name])
+    """A jar's dependencies aren't read, so it goes with the jars that have what it needs."""
+    chosen = [jar]
+    for user in chosen:  # It grows as it is walked.
+        needed = {stem(name) for binary in user.binaries.values() for name in binary.dynamic.needed}
+        needed -= {stem(path) for each in chosen for path in each.binaries}
+        suppliers = [o for o in others if o.is_jar and not needed.isdisjoint(map(stem, o.binaries))]
+        chosen += one_of_each(jar, suppliers)
+    return tuple(chosen[1:])
 
 
 def _processors(package: Package) -> set[tuple[str, str]]:

@@ -28,6 +28,8 @@ def check(audit: Audit) -> Iterator[Result]:
             "nothing was judged, since the jar holds no native library; those are often in "
             "another jar, whose name ends with the platform"
         )
+    if for_windows := [path for path, kind in package.foreign.items() if kind == "PE"]:
+        yield rule.skip(f"Windows is out of scope, so nothing is said of {some(for_windows)}")
     for linked in audit.binaries:
         if not linked.optional:
             yield from (_finding(audit, linked, need) for need in _loaded_first(linked))
