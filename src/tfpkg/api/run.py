@@ -81,7 +81,9 @@ class Run:
         if baseline:
             read_baseline(baseline)
         self.conditions = Conditions(
-            gpus=parse_gpus(self.settings.gpus), maps=self.settings.maps, resolved=bool(resolve)
+            gpus=parse_gpus(self.settings.gpus),
+            maps=self.settings.maps,
+            resolved=bool(resolve or as_list(extras)),
         )
         if resolve not in (True, False, "lowest"):
             raise UsageError(f"resolve is True, False or 'lowest', not {resolve!r}")

@@ -44,7 +44,7 @@ def _companions(target: TargetReport, style: Style) -> str:
     """The framework's build, and then the other packages, of which many are only counted."""
     if not target.against:
         return target.framework and f"with {target.framework}"
-    others = [each for each in target.against if not f"{target.framework} ".startswith(f"{each} ")]
+    others = [each for each in target.against if f" and {each} " not in f" and {target.framework} "]
     if not style.verbose and len(others) > 2:
         if not target.framework:
             return f"against {some(others, 2)}"
