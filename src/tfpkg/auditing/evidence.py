@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 from tfpkg.auditing.base import LinkedBinary
+from tfpkg.core.text import decode
 from tfpkg.cxx.names import qualified_name
 from tfpkg.model.binary import Dynamic
 from tfpkg.model.package import Dependency
@@ -104,8 +105,12 @@ def _export_count(linked: LinkedBinary) -> int:
 
 
 def _exports(linked: LinkedBinary) -> set[str]:
-    exported = linked.binary.dynamic.exports.values()
-    return {_without_numbers(name) for names in exported for name in names if name}
+    """The names without their numbers. All are stripped at once, as they may take many MB."""
+    stripped = (
+        decode(bytes(each.names).translate(None, b"0123456789."))
+        for each in linked.binary.dynamic.exports.values()
+    )
+    return {name for names in stripped for name in names.split("\0") if name}
 
 
 def _without_numbers(name: str) -> str:
