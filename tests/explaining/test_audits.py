@@ -192,7 +192,10 @@ def test_a_name_stays_one_word_of_the_command(name):
             ["Lock()", "lts_20240722", "TensorFlow 2.17 to 2.18 on conda-forge"],
         ),
         ("_ZN4absl12lts_209901015Mutex4LockEv", ["Lock()", "lts_20990101", "no TensorFlow"]),
-        ("_ZN3c105ErrorC2ESs", ["c10::Error::Error(std::string)", "ABI=0"]),
+        (
+            "_ZN3c105ErrorC2ESs",
+            ["c10::Error::Error(std::string)", "ABI=0", "PyTorch 2.6 and earlier"],
+        ),
     ],
 )
 def test_what_a_name_alone_proves(symbol, lines):

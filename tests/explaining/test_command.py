@@ -54,7 +54,7 @@ def test_what_is_no_log_is_refused_with_the_reason(tmp_path):
         (tmp_path,): "is a folder",
         (wheel, wheel): "one log at a time",
         ("build.log",): "no such file",
-        ("signature-invalid",): "can't audit yet",
+        ("signature-valid",): "no rule named",
         (FAULT, "--against", "none.whl"): "no such file",
         (FAULT, "--against", wheel, "--no-audit"): "can't go with",
         ("exec-stack", "--against", wheel): "needs a log",

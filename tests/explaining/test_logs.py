@@ -3,6 +3,7 @@
 import html
 import io
 import json
+import re
 import string
 import textwrap
 import tomllib
@@ -127,10 +128,35 @@ def test_noise_is_called_harmless_and_is_no_match():
 
 
 @pytest.mark.parametrize("name", [name for name in LOGS if name.startswith("dyld")])
-def test_macos_is_said_to_be_beyond_an_audit(name):
+def test_dylds_messages_lead_to_tfpkg(name):
     explanation = tfpkg.explain(LOGS[name]["text"])
-    assert "tfpkg can't audit macOS binaries yet" in explanation.remarks[0]
-    assert not [m for m in explanation.matches if m.verdict or m.command.startswith("tfpkg")]
+    assert explanation.matches[0].command.startswith(("tfpkg audit ", "tfpkg fix "))
+    assert not explanation.remarks
+
+
+@pytest.mark.parametrize("name", [name for name in LOGS if name.startswith("torch")])
+def test_no_other_framework_is_blamed_for_pytorchs_faults(name):
+    matches = tfpkg.explain(LOGS[name]["text"], audit=False).matches
+    prose = " ".join(line for m in matches for line in (m.message, m.remedy, *m.details))
+    assert prose and not re.search("TensorFlow|tf\\.|JAX", prose)
+
+
+def test_a_log_with_both_frameworks_blames_each_for_its_own():
+    text = LOGS["changed-signature"]["text"] + LOGS["torch-symbol"]["text"]
+    first, second = tfpkg.explain(text, audit=False).matches
+    assert "TensorFlow" in first.remedy and "PyTorch" not in first.remedy
+    assert "PyTorch" in second.remedy and "TensorFlow" not in second.remedy
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("jvm-quotes-the-loader", "tfpkg audit OPS.jar --against TENSORFLOW.jar"),
+        ("jvm-unpacked-jar", "tfpkg audit ops-1.0-linux-x86_64.jar --against TENSORFLOW.jar"),
+    ],
+)
+def test_a_jvms_log_leads_to_an_audit_of_jars(name, command):
+    assert tfpkg.explain(LOGS[name]["text"]).matches[0].command == command
 
 
 def test_a_segmentation_fault_gets_its_likely_causes_and_the_command():
@@ -143,6 +169,7 @@ def test_a_segmentation_fault_gets_its_likely_causes_and_the_command():
 def test_every_wording_in_the_table_gives_its_rule():
     """Made-up fields can't meet `only_if` or `only_with`; the logs above hold those messages."""
     values = {"file": "/srv/ops.so", "library": "libops.so", "symbol": "ops_init", "number": "2.3"}
+    values |= {"capability": "8.6", "architecture": "86"}
     values["folders"] = " /opt/conda/conda-bld/op_1700000000000/_build_env"
     for message in MESSAGES:
         for template in message.text if not (message.only_if or message.only_with) else ():
@@ -158,7 +185,8 @@ def test_the_tables_prose_names_no_field_that_is_never_known():
     worked_out = {"culprit", "subjects", "framework", "provider", "build_folder", "architecture"}
     worked_out |= {"file", "capability", "gpu", "target", "fixable"}
     for message in MESSAGES:
-        wordings = (*message.text, *message.preamble, *message.also)
+        worded = next((m for m in MESSAGES if m.name and m.name == message.instead_of), message)
+        wordings = (*worded.text, *worded.preamble, *worded.also)
         captured = {name for each in wordings for name in each.fields}
         prose = (message.meaning, message.remedy, *message.details, *message.commands)
         texts = (*prose, *message.subjects, *message.causes)
@@ -174,4 +202,4 @@ def test_every_rule_that_can_stop_a_program_has_a_message():
 
 def test_every_rule_in_the_table_exists():
     named = {rule for m in MESSAGES for rule in (m.rule, *m.suspects, *m.yields_to, *m.cause_of)}
-    assert named - set(RULES) == {"", "rpath-duplicate", "signature-invalid", "os-version"}
+    assert named - set(RULES) == {""}

@@ -54,7 +54,7 @@ def explain(
     with Run(_settings(found), against=against, archives=False, **options) as run:
         auditor = _Auditor(run, companions)
         matches = [auditor.check(each) if audit else _unaudited(each) for each in found]
-    return Explanation(tuple(matches), (*auditor.remarks, *remarks(scanned, found)))
+    return Explanation(tuple(matches), (*dict.fromkeys(auditor.remarks), *remarks(scanned)))
 
 
 def _blocks(log: str | os.PathLike[str] | IO[bytes]) -> Iterator[bytes]:
@@ -107,13 +107,22 @@ class _Auditor:
 
     def check(self, found: Recognised) -> Match:
         audits = self._audits_for(found) if found.message.auditable else []
+        audits = [each for each in audits if self._has_platform(each, found.message.platform)]
         if not audits:
             return _unaudited(found)
-        match, chosen = judged(found.match, found.message.confirmed_by, audits)
+        match, chosen = judged(found, audits)
         inputs = chosen.inputs if chosen else ()
         if not inputs and self._against:
             inputs = (found.fields.get("file", "PACKAGE"), *map(redact, self._against))
         return replace(match, command=next_command(found, inputs))
+
+    def _has_platform(self, audited: Audited, platform: str) -> bool:
+        """Binaries for another system say nothing of a fault, since their symbols differ."""
+        if not platform or any(part.platform.name == platform for part in audited.audit.parts):
+            return True
+        title = next(each.title for each in REGISTRY.platforms if each.name == platform)
+        self.remarks.append(f"{audited.inputs[0]} wasn't used, since it has no {title} binary.")
+        return False
 
     def _audits_for(self, found: Recognised) -> list[Audited]:
         file = self._library_here(found.fields.get("file"))

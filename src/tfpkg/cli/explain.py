@@ -21,8 +21,6 @@ from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.findings import Rule
 from tfpkg.cxx.abi import MEANINGS
 from tfpkg.explaining.explanation import Explanation, Match
-from tfpkg.explaining.table import known_messages
-from tfpkg.registry import REGISTRY
 from tfpkg.report.explanation import render_json, render_text
 from tfpkg.settings.rules import RULES, rule_named
 
@@ -106,12 +104,6 @@ def _refuse_a_mistyped_name(text: str, style: str) -> None:
     if re.fullmatch(r"\S*/\S*|\S+\.(?:log|txt|out|err|json)", text):
         raise InputError(f"{text}: no such file")
     if style == "text" and re.fullmatch(r"[a-z][a-z0-9-]*", text):
-        for message in known_messages(REGISTRY.frameworks):
-            if message.rule == text:
-                raise UsageError(
-                    f"{text} is a fault of macOS binaries, which tfpkg can't audit yet; give "
-                    "`tfpkg explain` the error's text for its cure"
-                )
         rule_named(text)
 
 

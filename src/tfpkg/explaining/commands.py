@@ -12,6 +12,8 @@ from tfpkg.explaining.matching import Recognised
 
 ACTIVE_ENVIRONMENT = "\"$(python -c 'import sys; print(sys.prefix)')\""
 _AUDIT = "tfpkg audit {target}"
+_UNPACKED_JAR = re.compile(r"([^/]+\.jar)/")
+"""JavaCPP unpacks a jar into a folder of the same name."""
 _IN_ENVIRONMENT = re.compile(r"(/.*?)(?<!/\.local)/lib(?:64)?/python[\d.]+t?/site(?:-packages/|$)")
 
 
@@ -32,6 +34,10 @@ def next_command(found: Recognised, audited: Sequence[str] = ()) -> str:
         fields["target"] = " --against ".join(map(_quoted, audited))
         if os.path.exists(audited[0]):
             fields["fixable"] = _quoted(audited[0])
+    elif found.in_jvm:
+        jar = _UNPACKED_JAR.search(file)
+        fields["fixable"] = _quoted(jar[1]) if jar else "OPS.jar"
+        fields["target"] = f"{fields['fixable']} --against {found.fields['framework'].upper()}.jar"
     elif is_loose:
         fields["target"] = f"{fields['file']} --against {environment}"
     else:

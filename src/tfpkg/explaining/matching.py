@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfpkg.core.text import count, some
 from tfpkg.explaining.explanation import Match
-from tfpkg.explaining.fields import completed, filled, shared_fields
+from tfpkg.explaining.fields import completed, filled, framework_of, shared_fields
 from tfpkg.explaining.scanning import Scan, Sighting
 from tfpkg.explaining.symbols import likely_causes, proofs
-from tfpkg.explaining.table import KnownMessage, MessageKind
+from tfpkg.explaining.table import KnownMessage, MessageKind, known_messages
 from tfpkg.frameworks.base import Framework
 
 _SYMBOLS_SHOWN = 2
@@ -25,30 +25,36 @@ class Recognised:
     message: KnownMessage
     fields: dict[str, str]
     """Those of its first sighting."""
+    in_jvm: bool
 
 
 def recognise(sightings: Sequence[Sighting], frameworks: Sequence[Framework]) -> list[Recognised]:
     shared = shared_fields(sightings)
-    groups: dict[tuple[KnownMessage, str], list[dict[str, str]]] = defaultdict(list)
-    for sighting in sightings:
-        if sighting.message.rule:
-            fields = completed(shared | sighting.fields, frameworks)
-            # One library may lack a symbol of the framework, and another one of its own.
-            groups[sighting.message, fields["provider"]].append(fields)
+    # A remark is no sign: one framework's chatter is in the logs of programs that use another.
+    telling = [each for each in sightings if each.message.kind is not MessageKind.REMARK]
+    signs = [each for each in telling if each.message.framework]
+    in_jvm = any(each.message.in_jvm for each in sightings)
+    variants = {(m.instead_of, m.framework): m for m in known_messages(frameworks) if m.instead_of}
+    groups: dict[tuple[KnownMessage, Framework, str], list[dict[str, str]]] = defaultdict(list)
+    for sighting in (each for each in sightings if each.message.rule):
+        framework = framework_of(sighting, signs, frameworks)
+        message = variants.get((sighting.message.name, framework), sighting.message)
+        fields = completed(shared | sighting.fields, framework)
+        # One library may lack a symbol of the framework, and another one of its own.
+        groups[message, framework, fields["provider"]].append(fields)
     found = [
         each
-        for (message, _), group in groups.items()
-        if (each := _recognised(message, group, frameworks))
+        for (message, framework, _), group in groups.items()
+        if (each := _recognised(message, group, [framework], in_jvm))
     ]
     kept = _without_echoes(found)
     ranked = sorted((each for each in found if each in kept), key=_rank)
     return sorted(ranked, key=lambda each: _place(each, ranked))
 
 
-def remarks(scan: Scan, found: Iterable[Recognised]) -> tuple[str, ...]:
+def remarks(scan: Scan) -> tuple[str, ...]:
     messages = (sighting.message for sighting in scan.sightings)
-    lines = [each.message.aside for each in found if each.message.aside]
-    lines += [message.meaning for message in messages if message.kind is MessageKind.REMARK]
+    lines = [message.meaning for message in messages if message.kind is MessageKind.REMARK]
     if not scan.is_complete:
         lines.append("Some messages come in so many variations that only a sample was read.")
     return tuple(dict.fromkeys(lines))
@@ -75,7 +81,10 @@ def _without_echoes(found: Sequence[Recognised]) -> list[Recognised]:
 
 
 def _recognised(
-    message: KnownMessage, group: Sequence[dict[str, str]], frameworks: Sequence[Framework]
+    message: KnownMessage,
+    group: Sequence[dict[str, str]],
+    frameworks: Sequence[Framework],
+    in_jvm: bool,
 ) -> Recognised | None:
     def gathered(*texts: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(text for fields in group for text in filled(texts, fields)))
@@ -93,7 +102,9 @@ def _recognised(
     details += gathered(*message.details)[:8]
     if len(files) > 1:
         details.append(f"also in  {some(file for file in files if file != first['file'])}")
-    likely = (str(cause) for symbol in symbols for cause in likely_causes(symbol))
+    likely = (
+        str(cause) for symbol in symbols for cause in likely_causes(symbol) if message.guesses
+    )
     match = Match(
         rule=message.rule,
         message=meaning,
@@ -105,4 +116,4 @@ def _recognised(
         kind=message.kind.value,
         suspects=message.suspects,
     )
-    return Recognised(match, message, fields)
+    return Recognised(match, message, fields, in_jvm)

@@ -36,11 +36,21 @@ def is_bare_symbol(text: str, frameworks: Sequence[Framework]) -> bool:
     return bool(re.match(r"__?Z", name) or is_cuda_runtime(name) or owner_of(name, frameworks))
 
 
+def unprefixed(symbol: str) -> str:
+    """Mach-O adds an underscore to every name, which is plain to see only in a C++ one."""
+    return symbol[1:] if symbol.startswith("__Z") else symbol
+
+
 def owner_of(symbol: str, frameworks: Sequence[Framework]) -> Framework | None:
     """The framework that should export it. On macOS a C name has an underscore in front."""
+    namespace, is_demangled, _ = symbol.partition("::")  # Linkers demangle their names.
+    spellings = [f"_ZN{len(namespace)}{namespace}"] if is_demangled else [symbol, symbol[1:]]
     for framework in frameworks:
-        is_own = framework.owns_symbol(symbol) or framework.owns_symbol(symbol[1:])
-        if is_own or is_abseil(symbol) or f"{framework.module}::" in readable(symbol):
+        if any(map(framework.owns_symbol, spellings)):
+            return framework
+    for framework in frameworks:
+        is_passed_on = framework.exports_abi_libraries and is_abseil(symbol)
+        if is_passed_on or f"{framework.module}::" in readable(symbol):
             return framework
     return None
 
@@ -69,9 +79,12 @@ def proofs(symbol: str, frameworks: Sequence[Framework]) -> Iterator[str]:
 def compare(symbol: str, audit: Audit) -> Comparison | None:
     """None unless the audit holds a framework that could be expected to export the symbol."""
     framework, installation = audit.framework, audit.installation
-    is_expected = is_cuda_runtime(symbol) or owner_of(symbol, [framework])
+    has_stubs = framework.exports_abi_libraries and is_cuda_runtime(symbol)
+    is_expected = has_stubs or owner_of(symbol, [framework])
     if installation is None or not is_expected or "::" in symbol:
         return None
+    if not symbol.startswith("_Z"):
+        symbol = symbol.removeprefix(audit.platform.symbol_prefix)
     libraries = {
         posixpath.basename(location): binary.dynamic
         for location in installation.libraries
@@ -80,7 +93,7 @@ def compare(symbol: str, audit: Audit) -> Comparison | None:
     if not libraries:
         return None
     if name := next((name for name, each in libraries.items() if each.defines(symbol)), None):
-        advice = f"Check that this is the {framework.title} in use, and link with -l:{name}."
+        advice = f"Check that this is the {framework.title} in use, and link with {name}."
         return Comparison((), (f"audit    {installation.label} exports it, in {name}",), advice)
     lacks = f"audit    {installation.label} doesn't export it"
     if is_cuda_runtime(symbol):

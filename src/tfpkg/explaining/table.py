@@ -36,16 +36,27 @@ class KnownMessage:
     Besides those that its text captures, there are the ones that `fields.py` works out.
     """
 
-    text: tuple[Template, ...]
+    text: tuple[Template, ...] = ()
     """The ways in which it is worded. Where two messages fit, the earlier in the table counts."""
     preamble: tuple[Template, ...] = ()
     also: tuple[Template, ...] = ()
     """Text just before it and soon after it, which gives more fields if it is there."""
     only_if: Mapping[str, str] = field(default_factory=dict)
     """For a field, a regular expression that must be found in it."""
+    name: str = ""
+    instead_of: str = ""
+    """The `name` of a general message that this one replaces, in a log about its framework."""
+    framework: Framework | None = None
+    """The framework whose table it is in. That is no key of the table."""
+    platform: str = ""
+    """The only platform whose binaries can be behind it."""
+    in_jvm: bool = False
+    """Whether it shows that the log is a JVM's, so that jars are what is to be audited."""
     kind: MessageKind = MessageKind.FAULT
     rule: str = ""
     causes: tuple[str, ...] = ()
+    guesses: bool = True
+    """Whether a symbol's spelling may add to the causes."""
     subjects: tuple[str, ...] = ()
     meaning: str = ""
     """If a field of this is unknown, the whole message is left out."""
@@ -58,6 +69,8 @@ class KnownMessage:
     """Other rules whose findings would explain it."""
     confirmed_by: Mapping[str, str] = field(default_factory=dict)
     """For its rule or a suspect, the one cause that explains it, whatever the finding names."""
+    blames: str = ""
+    """A piece of the path of the binaries that failed, where the text doesn't say how they did."""
     yields_to: tuple[str, ...] = ()
     """It is left out if a message that says more has one of these rules."""
     cause_of: tuple[str, ...] = ()
@@ -65,23 +78,24 @@ class KnownMessage:
     only_with: tuple[str, ...] = ()
     """It is left out unless another message has one of these rules."""
     auditable: bool = True
-    """False where no audit can see the fault: on macOS, in the driver, or in a failed build."""
-    aside: str = ""
-    """A remark for the whole report."""
+    """False where no audit can see the fault: in the driver, or in a failed build."""
 
 
 def known_messages(frameworks: Iterable[Framework]) -> tuple[KnownMessage, ...]:
     """A framework's messages come first, since they are special cases of the general ones."""
     general = sorted(Path(__file__).with_name("messages").glob("*.toml"))
-    paths = (*(framework.known_messages for framework in frameworks), *general)
-    return tuple(message for path in paths for message in _read(path))
+    tables = [(each.known_messages, each) for each in frameworks] + [(p, None) for p in general]
+    return tuple(message for table in tables for message in _read(*table))
 
 
 @cache
-def _read(path: Path) -> list[KnownMessage]:
+def _read(path: Path, framework: Framework | None) -> list[KnownMessage]:
     document = tomllib.loads(path.read_text(encoding="utf-8"))
     entries = (document.get("defaults", {}) | entry for entry in document["message"])
-    return [KnownMessage(**{key: _value(key, e[key]) for key in e}) for e in entries]
+    return [
+        KnownMessage(framework=framework, **{key: _value(key, e[key]) for key in e})
+        for e in entries
+    ]
 
 
 def _value(key: str, value: Any) -> Any:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tfpkg.auditing.base import Audit
 from tfpkg.core.findings import Finding, Severity, TargetReport
 from tfpkg.core.text import count, some
 from tfpkg.explaining.explanation import AuditVerdict, Match
+from tfpkg.explaining.fields import filled
+from tfpkg.explaining.matching import Recognised
 from tfpkg.explaining.symbols import compare
 
 _ABOUT_A_NAME = ("symbol-undefined", "library-missing", "symbol-version")
@@ -20,7 +22,7 @@ OF_A_WHOLE_PROCESS = ("cuda-library", "static-tls")
 """An audit reports these on the binary that loads the one that a log blames."""
 _BLIND_SPOTS = {
     "static-tls": "it doesn't count what the other packages in the process use",
-    "requirement-unmet": "it checks only the framework, JAX and their add-ons",
+    "requirement-unmet": "it checks only the frameworks, JAX and their add-ons",
     "proto-duplicate": "it doesn't compare every two packages",
     "symbol-interposed": "it checks only for clashes with the framework's own symbols",
 }
@@ -42,15 +44,23 @@ class Audited:
         return installation is not None and installation.package is self.audit.package
 
     def holds(self, file: str) -> bool:
-        return any(_is_same_file(binary.path, file) for binary in self.report.binaries)
+        return any(self.is_same_file(binary.path, file) for binary in self.report.binaries)
+
+    def is_same_file(self, path: str, named: str) -> bool:
+        """A package and a log root their paths differently, so the last two parts must do.
+
+        A jar's libraries are unpacked into a folder of any name.
+        """
+        parts = 1 if self.audit.package.is_jar else 2
+        one, other = (posixpath.normpath(each).split("/")[::-1] for each in (path, named))
+        return all(a == b for a, b in zip(one[:parts], other[:parts], strict=False))
 
 
-def judged(
-    match: Match, confirmed_by: Mapping[str, str], audits: Sequence[Audited]
-) -> tuple[Match, Audited | None]:
+def judged(found: Recognised, audits: Sequence[Audited]) -> tuple[Match, Audited | None]:
     """The match with its verdict, and the audit that bears on it, if one does."""
+    match, blamed = found.match, next(filled([found.message.blames], found.fields), "")
     for each in audits:
-        if findings := _confirming(match, confirmed_by, each.report.findings):
+        if findings := _confirming(match, found.message.confirmed_by, blamed, each):
             first = findings[0]
             is_tied = first.rule == match.rule or set(first.subjects) & set(match.subjects)
             if is_tied or first.severity is Severity.ERROR:
@@ -58,8 +68,9 @@ def judged(
             return _suspected(match, first), each
     holder = next((each for each in audits if any(map(each.holds, match.files))), None)
     is_settled = holder is not None and _was_checked(match.rule, holder.report)
-    for each in audits if match.subjects and not is_settled else ():
-        if compared := _symbol_compared(match, each.audit) or _library_compared(match, each.audit):
+    parts = [part for each in audits for part in each.audit.parts]
+    for part in parts if match.subjects and not is_settled else ():
+        if compared := _symbol_compared(match, part) or _library_compared(match, part):
             return compared, holder
     if holder:
         return _unconfirmed(match, holder), holder
@@ -74,26 +85,37 @@ def judged(
 
 
 def _confirming(
-    match: Match, confirmed_by: Mapping[str, str], findings: Sequence[Finding]
+    match: Match, confirmed_by: Mapping[str, str], blamed: str, audited: Audited
 ) -> list[Finding]:
-    rules = (match.rule, *match.suspects)
+    rules, findings = (match.rule, *match.suspects), audited.report.findings
     alike = [f for f in findings if f.rule in rules and f.severity is not Severity.NOTE]
     alike = [f for f in alike if f.rule not in confirmed_by or confirmed_by[f.rule] in f.causes]
     alike.sort(
         key=lambda f: (f.rule != match.rule, f.severity is Severity.WARNING, rules.index(f.rule))
     )
-    in_file = [f for f in alike if any(_is_same_file(f.path, file) for file in match.files)]
-    named = [f for f in (*in_file, *alike) if set(f.subjects) & set(match.subjects)]
+    if blamed:
+        return [
+            f for f in alike if f"/{blamed}" in f"/{f.path}" or audited.is_same_file(f.path, blamed)
+        ]
+    in_file = [f for f in alike if any(audited.is_same_file(f.path, file) for file in match.files)]
+    spellings = set(_spellings(match, audited.audit))
+    named = [f for f in (*in_file, *alike) if spellings.intersection(f.subjects)]
     if named or match.rule in _ABOUT_A_NAME:
         return list(dict.fromkeys(named))
     if match.files:
-        blamed = set(map(posixpath.basename, match.files))
-        return in_file or [f for f in alike if f.rule == match.rule and blamed & set(f.subjects)]
+        names = set(map(posixpath.basename, match.files))
+        return in_file or [f for f in alike if f.rule == match.rule and names & set(f.subjects)]
     unnamed = [f for f in alike if f.rule not in _ABOUT_A_NAME]
     if match.rule in _ABOUT_A_PART and match.subjects and match.rule not in confirmed_by:
         name = match.subjects[0].lower()
         return [f for f in unnamed if f.rule != match.rule or name in " ".join(f.subjects).lower()]
     return unnamed
+
+
+def _spellings(match: Match, audit: Audit) -> Iterator[str]:
+    """The match's subjects, also as findings spell a symbol on each of the audit's platforms."""
+    prefixes = {"", *(part.platform.symbol_prefix for part in audit.parts)}
+    return (prefix + subject for subject in match.subjects for prefix in prefixes)
 
 
 def _confirmed(match: Match, findings: Sequence[Finding]) -> Match:
@@ -138,7 +160,7 @@ def _evidence(match: Match, finding: Finding) -> Sequence[str]:
 
 def _library_compared(match: Match, audit: Audit) -> Match | None:
     """Judges a missing library of the framework by the names that the given copy has."""
-    wanted, installation = match.subjects[0], audit.installation
+    wanted, installation = match.subjects[0].removeprefix("@rpath/"), audit.installation
     is_own = match.rule == "library-missing" and audit.framework.owns_library(wanted)
     if installation is None or not is_own:
         return None
@@ -180,7 +202,7 @@ def _unconfirmed(match: Match, audited: Audited) -> Match:
         f"but      {finding.rule}: {finding.path}: {finding.message}"
         for finding in report.findings
         if finding.severity is Severity.ERROR
-        and any(_is_same_file(finding.path, file) for file in match.files)
+        and any(audited.is_same_file(finding.path, file) for file in match.files)
     ][:_EVIDENCE_SHOWN]
     verdict = AuditVerdict.NOT_FOUND if was_checked and not blind_spot else AuditVerdict.UNKNOWN
     return replace(match, verdict=verdict, details=(*match.details, *lines))
@@ -188,9 +210,3 @@ def _unconfirmed(match: Match, audited: Audited) -> Match:
 
 def _was_checked(rule: str, report: TargetReport) -> bool:
     return rule in report.checked and rule in report.settled
-
-
-def _is_same_file(path: str, named: str) -> bool:
-    """A package and a log root their paths differently, so the last two parts must do."""
-    one, other = (posixpath.normpath(each).split("/")[::-1] for each in (path, named))
-    return all(a == b for a, b in zip(one[:2], other[:2], strict=False))
