@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tfpkg.core.concurrency import Progress, silent
@@ -14,7 +14,7 @@ from tfpkg.probe.clashes import find_clashes
 from tfpkg.probe.duplicates import find_duplicates
 from tfpkg.probe.interpreter import Interpreter
 from tfpkg.probe.model import Candidate, LoadResults, Observation, Step, import_failure
-from tfpkg.probe.modules import is_unused, module_name, users_of
+from tfpkg.probe.modules import is_unused, loaders_of, module_name, users_of
 from tfpkg.probe.profile import profile_of
 from tfpkg.probe.session import Action, BrokenFrameworkError, Job, Session, open_session
 from tfpkg.probe.stage import Stage, installs_framework, is_installed, staged
@@ -107,8 +107,8 @@ def _load(session: Session, stage: Stage, libraries: Sequence[Candidate]) -> dic
     """Loads each library. If an op's shape inference crashes, a new process tries the rest."""
     jobs = {each.path: _job(Action.LOAD, stage, each) for each in libraries}
     seen = _run(session, "loading libraries", jobs)
-    doubted = (each.path for each in libraries if _may_need_package(stage, each, seen[each.path]))
-    jobs |= _retry_with_package(session, stage, {path: jobs[path] for path in doubted}, seen)
+    doubted = (each for each in libraries if _may_need_package(stage, each, seen[each.path]))
+    jobs |= _retry_with_package(session, stage, Action.LOAD, doubted, seen)
     results = seen.copy()
     while jobs := {
         path: replace(jobs[path], after_op=op)
@@ -133,14 +133,23 @@ def _may_need_package(stage: Stage, library: Candidate, alone: Observation) -> b
 
 
 def _retry_with_package(
-    session: Session, stage: Stage, jobs: Mapping[str, Job], seen: dict[str, Observation]
+    session: Session,
+    stage: Stage,
+    action: Action,
+    failed: Iterable[Candidate],
+    seen: dict[str, Observation],
 ) -> dict[str, Job]:
-    """Runs failed jobs again after their package's own code, and updates `seen`.
+    """Tries binaries again after their package's own code, and updates `seen`.
 
     Returns the jobs that succeeded that way. The others keep their first, plainer failure.
     """
-    users = {path: users_of(stage.binaries[path]) for path in jobs}
-    again = {path: replace(job, users=users[path]) for path, job in jobs.items() if users[path]}
+    again = {}
+    for each in failed:
+        if users := users_of(stage.binaries[each.path]):
+            # The package may open a library only once a feature is used, which no import reaches.
+            needed = (stage.binaries[path] for path in each.needs if path in stage.binaries)
+            opened = tuple(map(str, filter(loaders_of, needed)))
+            again[each.path] = replace(_job(action, stage, each), users=users, preloaded=opened)
     for path, result in _run(session, "importing packages", again).items():
         failure = replace(seen[path], wanted_by_users=result.wanted_by_users)
         seen[path] = result if result.loaded else failure
@@ -166,12 +175,8 @@ def _import(session: Session, stage: Stage, modules: Sequence[Candidate]) -> dic
     """
     jobs = {each.path: _job(Action.IMPORT_ALONE, stage, each) for each in modules}
     seen = _run(session, "importing extension modules", jobs)
-    failed = {
-        path: replace(jobs[path], action=Action.IMPORT_WITH_PACKAGE)
-        for path, result in seen.items()
-        if not result.loaded and "." in jobs[path].module and not _hung(result)
-    }
-    _retry_with_package(session, stage, failed, seen)
+    failed = (each for each in modules if not (seen[each.path].loaded or _hung(seen[each.path])))
+    _retry_with_package(session, stage, Action.IMPORT_WITH_PACKAGE, failed, seen)
     return seen
 
 

@@ -35,6 +35,8 @@ class Candidate:
     """The name of the package that it belongs to."""
     is_misfit: bool = False
     """Whether it wants a symbol that the framework lacks, which no preparation can make up for."""
+    needs: tuple[str, ...] = ()
+    """The target's libraries that it is predicted to get, each before those that need it."""
     other_frameworks: tuple[str, ...] = ()
     """The modules of the other frameworks that it links."""
 

@@ -13,7 +13,7 @@ _SITES = ("site-packages", "dist-packages")
 _NOT_FOR_IMPORT = re.compile(
     r"(?:^|\.)(?:__main__|setup|conftest|tests?|test_\w+|\w+_test)(?:\.|$)"
 )
-_MOST_USERS = 3
+_MOST_LOADERS = 3
 
 
 def module_name(file: Path) -> str:
@@ -24,19 +24,22 @@ def module_name(file: Path) -> str:
 
 def users_of(file: Path) -> tuple[str, ...]:
     """The modules that may prepare for a binary: its package, and those that load it by name."""
-    top = _top_package(file)
-    if top is None:
+    if _top_package(file) is None:
         return ()
+    return tuple(dict.fromkeys([module_name(file.with_name("__init__.py")), *loaders_of(file)]))
+
+
+def loaders_of(file: Path) -> list[str]:
+    """The first few modules of its package that have a line which loads or imports the binary."""
     stem = re.escape(os.fsencode(file.name.partition(".")[0].removeprefix("lib")))
-    mention = re.compile(rb"\b(?:lib)?%b\b" % stem)
+    mention, top = re.compile(rb"\b(?:lib)?%b\b" % stem), _top_package(file)
 
     def loads_it(source: Path) -> bool:
         lines = filter(mention.search, source.read_bytes().splitlines())
         return any(b"import " in line or b"load" in line.lower() for line in lines)
 
-    named = map(module_name, filter(loads_it, sorted(_sources(top))))
-    users = [name for name in named if not _NOT_FOR_IMPORT.search(name)][:_MOST_USERS]
-    return tuple(dict.fromkeys([module_name(file.with_name("__init__.py")), *users]))
+    named = map(module_name, filter(loads_it, sorted(_sources(top)) if top else ()))
+    return [name for name in named if not _NOT_FOR_IMPORT.search(name)][:_MOST_LOADERS]
 
 
 def is_unused(file: Path, *, is_extension: bool) -> bool:

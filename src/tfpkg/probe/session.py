@@ -55,6 +55,7 @@ class Job:
     """Ops up to this one, in sorted order, have had their shape inference."""
     module: str = ""
     preloaded: tuple[str, ...] = ()
+    """The libraries to open before it."""
     users: tuple[str, ...] = ()
     """The modules of the binary's package that may prepare for it, and are imported first."""
     other_frameworks: tuple[str, ...] = ()

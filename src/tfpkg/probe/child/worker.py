@@ -122,7 +122,10 @@ def _load(job: Job, steps: Any, journal: Journal) -> None:
 
 
 def _run_users(job: Job, journal: Journal, is_done: Callable[[], bool]) -> None:
-    """Imports the modules that use a binary. One that fails may still have prepared for it."""
+    """Imports the modules that use a binary, and opens the libraries that they open on demand.
+
+    A module that fails may still have prepared for the binary.
+    """
     for user in job["users"]:
         if is_done():
             return
@@ -132,6 +135,8 @@ def _run_users(job: Job, journal: Journal, is_done: Callable[[], bool]) -> None:
             journal.note(wanted_by_users=error.name)
         except Exception:
             traceback.print_exc()
+    for library in () if is_done() else job["preloaded"]:
+        ctypes.CDLL(library)
 
 
 def _check_cuda(job: Job, steps: Any, journal: Journal) -> None:

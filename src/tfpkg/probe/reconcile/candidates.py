@@ -18,6 +18,7 @@ from tfpkg.xla.builds import is_part_of_jax
 
 def choose(audit: Audit, interpreter: Interpreter) -> Iterator[Candidate | Skip]:
     left_out: dict[str, list[str]] = defaultdict(list)
+    paths = {linked.link.libraries[0].location: linked.path for linked in audit.binaries}
     for linked in audit.binaries:
         is_own = _is_frameworks(audit, linked)
         is_library = _is_for_framework(audit, linked, is_own)
@@ -34,6 +35,7 @@ def choose(audit: Audit, interpreter: Interpreter) -> Iterator[Candidate | Skip]
             left_out[f"{reason}; pass the right one with --python"].append(linked.path)
             is_extension = False
         if is_library or is_extension:
+            libraries = linked.link.libraries
             yield Candidate(
                 path=linked.path,
                 is_library=is_library,
@@ -42,10 +44,11 @@ def choose(audit: Audit, interpreter: Interpreter) -> Iterator[Candidate | Skip]
                 is_frameworks=is_own or is_part_of_jax(linked.link.location),
                 owner=audit.owner_of(linked).name,
                 is_misfit=_is_misfit(audit, linked),
+                needs=tuple(paths[e.location] for e in libraries[:0:-1] if e.location in paths),
                 other_frameworks=_other_frameworks(audit, linked),
             )
-    for reason, paths in left_out.items():
-        yield LOAD_FAILED.skip(f"{some(map(posixpath.basename, paths))}: {reason}")
+    for reason, files in left_out.items():
+        yield LOAD_FAILED.skip(f"{some(map(posixpath.basename, files))}: {reason}")
 
 
 def must_register(audit: Audit, linked: LinkedBinary) -> bool:
