@@ -111,7 +111,7 @@ def _with_build_prefix(state: BuildState, finding: Finding) -> Finding:
     """Says so if a missing library is among the build's tools, where the linker found it."""
     if finding.rule != "library-missing" or finding.causes or state.build_prefix is None:
         return finding
-    name = finding.subjects[0]
+    name = finding.subjects[0].removeprefix("@rpath/")
     if "/" in name or not os.path.exists(state.build_prefix / "lib" / name):
         return finding
     if os.path.lexists(state.prefix / "lib" / name):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,11 +32,12 @@ from tfpkg.ecosystems.conda.build_prefix import (
     required_siblings,
 )
 from tfpkg.ecosystems.conda.recipe import Recipe, read_recipe
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import Role
-from tfpkg.model.package import Dependency, Package
-from tfpkg.probe.reconcile.run import LOAD_RULES, reconcile
+from tfpkg.model.package import Dependency, EcosystemName, Package
+from tfpkg.probe.reconcile.obstacles import not_loaded, package_obstacle
+from tfpkg.probe.reconcile.run import reconcile
 from tfpkg.reading.read import read_files
-from tfpkg.settings.rules import RULES
 
 _LOADABLE = (Role.OP_LIBRARY, Role.PLUGIN, Role.EXTENSION)
 
@@ -124,17 +125,20 @@ class _Test:
 
     def _load(self, audit: Audit, target: TargetReport) -> TargetReport:
         python, package = self.state.prefix / "bin/python", audit.package
+        is_importable = any(part.installation and part.installation.entry for part in audit.parts)
         if package.foreign and not package.binaries:
             reason = "tfpkg loads only Linux binaries, so nothing was loaded"
         elif platform := self.state.cross_platform:
             reason = f"the package is cross-compiled for {platform}, so nothing was loaded"
-        elif not (python.exists() and audit.installation and audit.installation.entry):
-            title, module = audit.framework.title, audit.framework.module
-            if not _uses_framework(audit):
-                remark = Remark(f"Nothing was loaded, since no binary uses {title}.")
+        elif obstacle := package_obstacle(package, audit.registry):
+            reason = obstacle
+        elif not (python.exists() and is_importable):
+            used = [part.framework for part in audit.parts if _uses_framework(part)]
+            if not used:
+                titles = " or ".join(each.title for each in audit.registry.frameworks)
+                remark = Remark(f"Nothing was loaded, since no binary uses {titles}.")
                 return with_results(target, audit, [remark] if package.binaries else [])
-            absent = "python" if audit.prefix.provides(module) and not python.exists() else module
-            reason = f"the test has no Python with {title}; add {absent} to its requirements"
+            reason = _what_the_test_lacks(audit, used, has_python=python.exists())
         elif package.binaries:
             timeout, progress = self.options.load_timeout, self.run.reader.progress
             return reconcile(audit, target, python, timeout=timeout, progress=progress)
@@ -142,8 +146,15 @@ class _Test:
             return target
         if not package.foreign and not any(linked.role in _LOADABLE for linked in audit.binaries):
             return target
-        skips = (rule.skip(reason) for name, rule in RULES.items() if name in LOAD_RULES)
-        return with_results(target, audit, skips)
+        return with_results(target, audit, not_loaded(reason))
+
+
+def _what_the_test_lacks(audit: Audit, used: Sequence[Framework], *, has_python: bool) -> str:
+    names = [each.package_name(EcosystemName.CONDA) for each in used]
+    if not has_python and all(map(audit.prefix.provides, names)):
+        names = ["python"]
+    titles = " or ".join(each.title for each in used)
+    return f"the test has no Python with {titles}; add {' and '.join(names)} to its requirements"
 
 
 def _has_binaries(package: Package) -> bool:
