@@ -1,0 +1,20 @@
+"""Recognises the Python files that open one of their package's libraries by name."""
+
+from __future__ import annotations
+
+import re
+
+MAX_SOURCE_BYTES = 1 << 17
+"""A file that loads libraries is written by hand. A larger one is not searched."""
+
+# The name may end a path, and may be followed by a suffix or by a field of an f-string.
+_QUOTED_LIBRARY = rb"""lib(?<=["'/]lib)[\w+-]{2,80}(?=["'{]|\.(?:so|dylib|\{))"""
+_LOADS = (b"CDLL", b"load_lib", b"LoadLibrary", b"load_op_library", b"dlopen")
+
+
+def libraries_loaded_by(source: bytes) -> set[str]:
+    """The stems, such as "libfoo", that a file quotes, if it has a call that loads a library."""
+    names = re.findall(_QUOTED_LIBRARY, source)
+    if names and any(call in source for call in _LOADS):
+        return {name.decode("ascii") for name in names}
+    return set()
