@@ -34,12 +34,16 @@ class Runtimes:
 
     def link(self, path: str, binary: Binary) -> LinkedBinary:
         location = self._prefix.place(self._prefix.target, path)
-        frameworks = self._frameworks_of(path)
-        link = self._runtime(binary.platform, frameworks).linker.link(location, binary)
-        binary = link.libraries[0].binary or binary  # Of a fat file, the slice that was judged.
+        # Only a framework that was given can decide anything, so such a one leads.
+        frameworks = sorted(self._frameworks_of(path), key=lambda f: not self._installations[f])
+        runtime = self._runtime(binary.platform, tuple(frameworks))
+        link = runtime.linker.link(location, binary)
         # A binary that links several frameworks is judged with the one that it doesn't fit.
-        frameworks = tuple(sorted(frameworks, key=lambda each: not _is_at_fault(each, link)))
-        runtime = self._runtime(binary.platform, frameworks)
+        frameworks.sort(key=lambda f: not (self._installations[f] and _is_at_fault(f, link)))
+        if frameworks[0] is not runtime.framework:
+            runtime = self._runtime(binary.platform, tuple(frameworks))
+            link = runtime.linker.link(location, binary)
+        binary = link.libraries[0].binary or binary  # Of a fat file, the slice that was judged.
         linked = LinkedBinary(path, binary, frameworks[0].role_of(location, binary), link, runtime)
         return linked if self._prefix.has_python else loaded_in_turn(linked)
 
