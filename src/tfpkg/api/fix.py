@@ -96,13 +96,14 @@ def fix(
             cache=run.reader.cache,
             progress=progress,
         )
+        jars = [each for each in contents.zips if each.suffix == ".jar"]
         if contents.archives and not contents.is_package:
             folder = None if dry_run else folder_for_archives(path, output)
             archives = contents.archives
             if output:
                 archives = without_earlier_results(path, archives, Path(output))
             repair, targets = _fix_archives(run, draft, path, archives, folder)
-            repair = _leaving(repair, path, [*contents.environments, *contents.libraries])
+            repair = _leaving(repair, path, [*contents.environments, *contents.libraries, *jars])
             audit = run.report(targets) if targets else None
             written = str(folder) if folder else None
             return FixReport(target=given, output=written, repair=repair, audit=audit)
@@ -117,7 +118,7 @@ def fix(
             destination = None if only_lists else destination_for(source, package, output)
             name = os.fspath(destination) if destination else given
             repair, closing = _fix_package(run, draft, package, (), destination, name)
-            repair = _leaving(repair, path, contents.archives)
+            repair = _leaving(repair, path, [*contents.archives, *jars])
     if closing is None:
         return FixReport(target=given, output=None, repair=repair, audit=None)
     return FixReport(target=given, output=name, repair=repair, audit=run.report([closing]))

@@ -124,6 +124,17 @@ def test_a_shipped_library_is_reached_whatever_its_install_name(tmp_path, name, 
     assert expected in objdump(fixed, "-p")
 
 
+def test_no_op_is_led_to_a_bundled_copy_of_the_framework(tmp_path):
+    name = "libtensorflow_framework.2.dylib"
+    copy = compile_macho(tmp_path / name, HELPER, install_name=f"@loader_path/../../../{name}")
+    op = compile_macho(tmp_path / "op.so", USER, copy, *ROOM)
+    result, _ = repaired(
+        make_macos_wheel(tmp_path, {"demo/op.so": op, f"demo/{name}": copy}), tmp_path
+    )
+    assert result.repair.changes == ()
+    assert "second copy" in result.repair.left[0].reason
+
+
 def test_install_names_of_the_build_machine_that_stop_nothing_are_warnings(tmp_path):
     name = f"{LEAKED}/libhelper.dylib"
     library = compile_macho(tmp_path / "libhelper.dylib", HELPER, install_name=name)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check
-from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
+from tfpkg.core.findings import Finding, Rank, Remark, Result, Rule, Severity
 from tfpkg.core.text import count, some
 from tfpkg.model.package import Metadata
 from tfpkg.platforms.macos.rules.slices import slices_in_use
@@ -48,7 +48,9 @@ def check(audit: Audit) -> Iterator[Result]:
             elif promise is None and release > FIRST_RELEASE.get(each.machine, ()):
                 unbounded = max(unbounded, release)
     yield from (_finding(audit, owner, found) for owner, found in too_new.items())
-    if unbounded:
+    if unbounded and audit.package.is_jar:  # A jar has no way to promise a version.
+        yield Remark(f"It is built for macOS {spell(unbounded)} and later")
+    elif unbounded:
         yield OS_VERSION.skip(
             f"it is built for macOS {spell(unbounded)}, but has no wheel tag or __osx bound to "
             "compare that with; declare one, or audit the package that has it"

@@ -14,7 +14,7 @@ from tfpkg.auditing.base import LinkedBinary
 from tfpkg.model.binary import Binary, is_named_as_library
 from tfpkg.model.link import Missing
 from tfpkg.platforms.libraries import LIBRARY_MISSING
-from tfpkg.platforms.macos.dyld.search import RPATH
+from tfpkg.platforms.macos.dyld.search import RPATH, entry_location
 from tfpkg.platforms.macos.edit.changes import set_paths
 from tfpkg.platforms.macos.edit.outline import with_names, with_new_paths
 from tfpkg.platforms.macos.edit.signing import HAS_CERTIFICATE
@@ -75,7 +75,15 @@ class MachPlanner(PathPlanner):
             self.add_entry(missing.name.removeprefix(RPATH), path, linked)
         # A builder rewrites the names of libraries itself, and rejects some forms of them.
         elif self.may_drop and (entry := self.entry_to(missing.file_name, path, linked)):
-            path.renamed[missing.name] = f"{entry}/{missing.file_name}"
+            name = f"{entry}/{missing.file_name}"
+            if self._is_second_framework(name, linked):
+                reason = (
+                    f"{name} would be a second copy of the framework in the process; leave it out "
+                    f"of the package, and link to {RPATH}{missing.file_name}"
+                )
+                path.leave(LIBRARY_MISSING.name, reason)
+            else:
+                path.renamed[missing.name] = name
 
     def leads_to_disk(self, path: PathRevision, entry: str) -> bool:
         return any(os.path.isdir(each) for each in self._on_disk(path, entry))
@@ -98,6 +106,16 @@ class MachPlanner(PathPlanner):
                     del path.renamed[old]
                     reason = f"it still loads {old}, because that is another file than {new}"
                     path.leave(LIBRARY_MISSING.name, reason)
+
+    def _is_second_framework(self, name: str, linked: LinkedBinary) -> bool:
+        """Ops would load with such a copy, but the framework would never see them."""
+        audit = self.audit
+        if not audit.registry.is_framework_library(posixpath.basename(name)):
+            return False
+        location = entry_location(audit.prefix, name, linked.link.location) or ""
+        package, path = audit.prefix.source(location) or (audit.package, "")
+        owner = package.owner(path) or package
+        return not audit.registry.is_framework_part(owner.metadata.name)
 
     def _lost(self, path: PathRevision, entry: str) -> Path | None:
         """A library that the entry supplies, to the binary or to one that inherits the entry."""

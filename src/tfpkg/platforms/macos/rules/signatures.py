@@ -41,8 +41,8 @@ def check(audit: Audit) -> Iterator[Result]:
             yield from (_finding(audit, linked, each) for each in faulty)
     if signed_later:
         yield Remark(
-            f"conda signs {count(signed_later, 'binary')} without a valid signature anew, once it "
-            "has replaced the prefix on a Mac"
+            f"{count(signed_later, 'binary')} without a valid signature will be signed by conda, "
+            "once it has replaced the prefix on a Mac"
         )
 
 
