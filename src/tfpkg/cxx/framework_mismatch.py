@@ -13,13 +13,14 @@ from tfpkg.core.findings import Mismatch
 from tfpkg.core.text import some
 from tfpkg.cxx.abi import abseil_release, abseil_release_of, string_abi
 from tfpkg.ecosystems.known import admits
-from tfpkg.frameworks.base import Installation
+from tfpkg.frameworks.base import Framework, Installation, accelerators
 from tfpkg.model.binary import Cause, stem
 from tfpkg.model.package import Dependency, EcosystemName, Metadata, same_name
 
 _OTHER_HEADERS = {
     Cause.INT64_TYPE,
     Cause.ABSEIL_VERSION,
+    Cause.OPTIONAL_TYPE,
     Cause.STATUS_TYPE,
     Cause.NAMESPACE_MOVED,
     Cause.SIGNATURE_CHANGED,
@@ -48,8 +49,9 @@ def describe_framework(audit: Audit) -> str:
         EcosystemName.PIP: "wheel",
         EcosystemName.CONDA: f"conda build {package.build}".strip(),
     }
-    abseil = _abseil_of_framework(audit)
+    abseil = _abseil_of_framework(audit) if audit.framework.exports_abi_libraries else None
     facts = [builds.get(package.ecosystem), f"Abseil {abseil}" if abseil else None]
+    facts += sorted(accelerators(audit.framework, installation))
     known = ", ".join(filter(None, facts))
     return f"{installation.label} ({known})" if known else installation.label
 
@@ -80,8 +82,12 @@ class Pairing:
 
         `steps` are what a new build needs besides the right headers.
         """
-        if self._is_excluded or _OTHER_HEADERS.intersection(causes):
+        # Abseil's string_view follows a compiler's flag, and a framework's own class doesn't.
+        has_own_view = Cause.STRING_VIEW in causes and not self._framework.exports_abi_libraries
+        if self._is_excluded or has_own_view or _OTHER_HEADERS.intersection(causes):
             return self._mismatch(*self._differences(causes, symbols), steps)
+        if set(causes) == {Cause.ABSENT} and all(map(self._framework.c_function_since, symbols)):
+            return self._too_old()
         if Cause.ABSENT in causes and (cure := self.flavour_cure(causes)):
             return Mismatch(
                 summary=f"{self._label} was built for another flavour of {self._title}",
@@ -99,6 +105,59 @@ class Pairing:
         if not versions and not self._is_excluded:
             return None
         return self._mismatch([wanted], versions or [f"no {wanted}"], ())
+
+    def by_accelerator(self, kind: str) -> Mismatch:
+        """The diagnosis for a package that needs a build of the framework for, say, CUDA."""
+        build, name = f"a {kind} build of {self._title}", self._own.name or "it"
+        there = some(sorted(accelerators(self._framework, self.installation))) or "the CPU"
+        if self._is_installed:
+            remedy = (
+                f"Install {build}{self._accelerator_command(kind)}, or a build of {name} "
+                f"for {there}."
+            )
+        else:
+            remedy = f"Rebuild it for {there}, or use it with {build}."
+            if self._own.is_conda and kind == "CUDA":
+                pin = f"{self._framework.package_name(self._own.ecosystem)} * cuda*"
+                remedy = f"Rebuild it for {there}, or require {build} with `{pin}`."
+        return Mismatch(
+            summary=f"{self._label} needs {build}",
+            built_for=f"{self._requirement if self._is_excluded else self._title} with {kind}",
+            found=f"{self.installation.label}, which is built for {there}",
+            remedy=remedy,
+        )
+
+    def by_toolkit(self, kind: str, wanted: str, loaded: str) -> Mismatch:
+        """The diagnosis for a package that counts on the framework to load a vendor's library."""
+        version = f"the same major version of {kind}"
+        remedy = f"Rebuild it with {version} as this {self._title}, or use one that loads {wanted}."
+        if self._is_installed:
+            remedy = f"Install builds of {self._own.name} and {self._title} for {version}."
+        return Mismatch(
+            summary=f"{self._label} was built for another version of {kind}",
+            built_for=f"{self._requirement if self._is_excluded else self._title} with {wanted}",
+            found=f"{self.installation.label} with {loaded}",
+            remedy=remedy,
+        )
+
+    def _accelerator_command(self, kind: str) -> str:
+        """Only conda tells builds apart in a requirement. With pip, the index decides."""
+        there = self._there
+        if not there.is_conda or kind != "CUDA" or self._is_excluded:
+            return ""
+        wanted = f"{self._framework.package_name(there.ecosystem)}={there.version}=cuda*"
+        return f" with `{cures.installer(self.audit, there).install(wanted)}`"
+
+    def _too_old(self) -> Mismatch:
+        """The diagnosis for missing functions of a C interface, to which releases only add."""
+        newer = f"a newer {self._title}"
+        remedy = f"Require {newer} (`tfpkg compat` finds the oldest that will do)."
+        return Mismatch(
+            summary=f"{self._label} needs {newer}",
+            built_for=f"a {self._title} with more functions in its C interface",
+            found=self.installation.label,
+            remedy=f"Install {newer}." if self._is_installed else remedy,
+        )
 
     def flavour_cure(self, causes: Collection[Cause]) -> str | None:
         """The cure if, say, tensorflow-cpu stands in for the tensorflow that a wheel requires."""
@@ -204,11 +263,12 @@ class Pairing:
             return ""
         audit, own, declared = self.audit, self._own, self._declared
         parts = [each for each in audit.prefix.members if audit.framework.owns_package(each.name)]
+        conda_name = audit.framework.package_name(EcosystemName.CONDA)
         # An installer replaces a package by itself only if it knows it under the same name.
         is_known = declared is None or audit.prefix.provides(declared.name)
         if is_known and not self._has_other_source:
             parts = []
-        elif named := [p for p in parts if p.is_conda and p.name == audit.framework.module]:
+        elif named := [p for p in parts if p.is_conda and p.name == conda_name]:
             parts = named  # conda takes tensorflow-base away with it.
         return f": `{cures.swap(audit, parts, cures.installer(audit, own), wanted)}`"
 
@@ -221,8 +281,12 @@ class Pairing:
         return framework_package(self.audit)
 
     @property
+    def _framework(self) -> Framework:
+        return self.audit.framework
+
+    @property
     def _title(self) -> str:
-        return self.audit.framework.title
+        return self._framework.title
 
     @property
     def _label(self) -> str:

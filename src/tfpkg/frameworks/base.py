@@ -9,6 +9,7 @@ from typing import Protocol
 
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary, NearMiss, Role
+from tfpkg.model.gpu import Gpu
 from tfpkg.model.layout import KernelInterface
 from tfpkg.model.package import EcosystemName, Package
 
@@ -70,10 +71,6 @@ class Framework(Protocol):
     def exports_abi_libraries(self) -> bool:
         """Whether ops may take Abseil's and protobuf's symbols from the framework's libraries."""
 
-    @property
-    def c_interface_grows(self) -> bool:
-        """Whether releases keep adding C functions, so that their users need a lower bound."""
-
     def package_name(self, ecosystem: EcosystemName) -> str:
         """The framework's name in a requirement."""
 
@@ -93,7 +90,7 @@ class Framework(Protocol):
         """The conda package that one of its libraries comes in, where they are packed apart."""
 
     def accelerator_of(self, library: str) -> str | None:
-        """For a library that only some builds have, what those are built for, such as "CUDA"."""
+        """For a library that only some builds have or load, what those are for, such as "CUDA"."""
 
     def loads_file(self, path: str) -> bool:
         """Whether the path alone shows a library to be the framework's core or a plug-in."""
@@ -114,11 +111,23 @@ class Framework(Protocol):
     def entry_points(self, binary: Binary) -> tuple[str, ...]:
         """The functions that the framework would call to initialise the binary as a plug-in."""
 
+    def c_function_since(self, symbol: str) -> tuple[int, int] | None:
+        """For a function of a C interface that only grows, a release before which none has it."""
+
+    def gpu_build_hint(self, gpu: Gpu) -> str:
+        """A clause on how the framework's usual build tools are told to compile for a GPU."""
+
     def nearest_export(self, symbol: str, namesakes: Sequence[str]) -> NearMiss | None:
         """The export, among those of the same name, that replaced a missing symbol, and why."""
 
     def releases_fitting(self, symbol: str) -> str | None:
         """In words, the releases that spell their names like this one. None if all do."""
+
+
+def accelerators(framework: Framework, installation: Installation) -> set[str]:
+    """What an installation is built for, as far as the names of its libraries show it."""
+    names = (location.rpartition("/")[2] for location in installation.libraries)
+    return set(filter(None, map(framework.accelerator_of, names)))
 
 
 def package_init(framework: Framework) -> str:

@@ -14,9 +14,11 @@ from tfpkg.core.findings import Mismatch
 from tfpkg.core.text import some
 from tfpkg.cxx.framework_mismatch import Pairing
 from tfpkg.ecosystems.known import admits
+from tfpkg.frameworks.base import accelerators
 from tfpkg.model.binary import is_named_as_library, stem
 from tfpkg.model.link import Missing
 from tfpkg.model.package import Metadata, same_name
+from tfpkg.platforms.unprovided import versions_among
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class WhyMissing:
     """The end of the sentence "needs libfoo.so, ..."."""
     remedy: str | None = None
     mismatch: Mismatch | None = None
+    causes: tuple[str, ...] = ()
 
 
 def locate(audit: Audit, stems: set[str]) -> dict[str, list[str]]:
@@ -60,6 +63,8 @@ def diagnose(
             return WhyMissing(f"which is damaged in {other.label}", remedy)
     if remedy := _reinstall(audit, [at for at in exact if cures.is_gone(audit, at)]):
         return WhyMissing("which was installed and is gone", remedy)
+    if other_build := _of_another_build(audit, linked, missing):
+        return other_build
     if audit.framework.owns_library(missing.file_name):
         return _of_framework(audit, linked, missing)
     if audit.platform.is_python_library(missing.file_name):
@@ -89,6 +94,26 @@ def _out_of_reach(
         if posixpath.normpath(folder) in map(posixpath.normpath, listed):
             remedy = f"It loads only while {variable} has that folder. Run {cures.repair(audit)}."
     return WhyMissing(f"which is at {audit.prefix.show(location)}, where no RPATH leads", remedy)
+
+
+def _of_another_build(audit: Audit, linked: LinkedBinary, missing: Missing) -> WhyMissing | None:
+    """The reason if the library comes with a build for another device, or for another CUDA."""
+    name, pairing = missing.file_name, Pairing.of(audit, linked)
+    kind = audit.framework.accelerator_of(name)
+    if kind is None or pairing is None:
+        return None
+    label = pairing.installation.label
+    if kind not in accelerators(audit.framework, pairing.installation):
+        mismatch = pairing.by_accelerator(kind)
+        problem = f"so it needs a {kind} build of {audit.framework.title}, which {label} isn't"
+        return WhyMissing(problem, mismatch.remedy, mismatch, ("accelerator-build",))
+    loaded = {need for binary in audit.framework_binaries for need in binary.dynamic.needed}
+    others = versions_among(name, loaded)
+    if name in loaded or not others:
+        return None
+    mismatch = pairing.by_toolkit(kind, name, others[0])
+    problem = f"but {label} loads {others[0]}"
+    return WhyMissing(problem, mismatch.remedy, mismatch, ("accelerator-version",))
 
 
 def _of_framework(audit: Audit, linked: LinkedBinary, missing: Missing) -> WhyMissing:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from tfpkg.cxx.abi import abseil_release, abseil_release_of, is_abseil, is_cuda_runtime
 from tfpkg.ecosystems.conda.runtimes import runtime_contents
 from tfpkg.ecosystems.prefix import Prefix
-from tfpkg.frameworks.base import Framework, Installation
+from tfpkg.frameworks.base import Framework, Installation, accelerators
 from tfpkg.model.binary import Dynamic, stem
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.link import Missing
@@ -27,6 +27,8 @@ _WHEELS_WITHOUT_LIBRARIES = frozenset(
     {
         *("absl-py", "keras", "ml-dtypes", "numpy", "packaging", "pandas", "protobuf", "scipy"),
         *("setuptools", "six", "tensorflow-hub", "typeguard", "typing-extensions", "wheel"),
+        *("einops", "filelock", "fsspec", "jinja2", "networkx", "ninja", "pillow", "pyyaml"),
+        *("requests", "sympy", "tqdm"),
     }
 )
 """Common dependencies that load nothing for other wheels to link."""
@@ -51,8 +53,18 @@ _SYMBOL_PATTERNS = {
     "libcublas": r"^cublas",
     "libcudnn": r"^cudnn",
     "libnccl": r"^p?nccl",
+    "libcufft": r"^cufft",
+    "libcufile": r"^cuFile",
+    "libcupti": r"^cupti",
+    "libcurand": r"^curand",
+    "libcusparse": r"^cusparse",
+    "libnvrtc": r"^nvrtc",
+    "libnvshmem": r"nvshmem",
+    "libnvToolsExt": r"^nvtx",
+    "libsleef": r"^Sleef_",
+    "libuv.": r"^uv_",
 }
-"""How the symbols of TensorFlow's usual dependencies look, by the start of the soname."""
+"""How the symbols of the frameworks' usual dependencies look, by the start of the soname."""
 
 _BUNDLED_NAMESPACES = re.compile(r"4absl|6google8protobuf|5Eigen|5nsync")
 
@@ -98,6 +110,8 @@ class UnprovidedDependencies:
             return self._may_be_part_of_framework(missing.file_name)
         if self._is_shipped_by_target(missing):
             return False
+        if (verdict := self._may_be_loaded_by_framework(missing)) is not None:
+            return verdict
         if any(self._may_hold(owner, each, missing) for owner, each in self._wanted_by):
             return True
         return any(map(self._is_named_after_a_wheel, self._fillable_folders(missing)))
@@ -173,12 +187,37 @@ class UnprovidedDependencies:
     def _may_be_part_of_framework(self, soname: str) -> bool:
         if self._installation is None:
             return not self._is_complete
-        if stem(soname) in map(stem, self._installation.libraries):
+        # A package has all of its libraries, but a bare library may be one of several.
+        part_of = stem if self._installation.package.is_bare_library else self._framework.package_of
+        there = map(posixpath.basename, self._installation.libraries)
+        if part_of(soname) in map(part_of, filter(self._framework.owns_library, there)):
             return False
         names = [dependency.name for dependency in self.dependencies]
         if self._installation.entry is None:
             return not self._prefix.installed or any(map(self._framework.owns_part, names))
-        return stem(soname) in names
+        return self._framework.package_of(soname) in names
+
+    def _may_be_loaded_by_framework(self, missing: Missing) -> bool | None:
+        """Whether importing the framework may load a vendor's library, such as CUDA's runtime.
+
+        A binary then needs no RPATH to it. None leaves the question to the dependencies.
+        """
+        name, installation = missing.file_name, self._installation
+        kind = self._framework.accelerator_of(name)
+        if kind is None or self._framework.owns_library(posixpath.basename(missing.needed_by)):
+            return None
+        binary = self._prefix.binary(missing.needed_by)
+        own = list(filter(self._framework.owns_library, binary.dynamic.needed if binary else ()))
+        if installation is None or any(map(self._may_be_part_of_framework, own)):
+            return None if self._is_complete else True
+        if kind not in accelerators(self._framework, installation):
+            # If it needs the framework's own library for that device too, nothing can help it.
+            return False if kind in map(self._framework.accelerator_of, own) else None
+        loaded = {need for library in self._framework_libraries for need in library.needed}
+        if name not in loaded and versions_among(name, loaded):
+            return None  # It is built with another version of that library.
+        awaited = {plain_name(d.name) for of, d in self._wanted_by if of is installation.package}
+        return True if awaited - _WHEELS_WITHOUT_LIBRARIES else None
 
     def _may_hold(self, owner: Package, dependency: Dependency, missing: Missing) -> bool:
         name = plain_name(dependency.name)
@@ -219,6 +258,12 @@ class UnprovidedDependencies:
                 continue
             if self._prefix.contains(folder) and "/_solib" not in folder:
                 yield folder
+
+
+def versions_among(soname: str, others: Iterable[str]) -> list[str]:
+    """The names of the same library, also where a hash was added, as in libcudart-8066.so.10.2."""
+    family = re.split(r"[-.]", soname)[0]
+    return sorted(other for other in others if re.split(r"[-.]", other)[0] == family)
 
 
 @lru_cache(maxsize=256)

@@ -12,6 +12,7 @@ from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
 from tfpkg.frameworks.torch import layout, spellings
 from tfpkg.model.binary import Binary, NearMiss, Role
+from tfpkg.model.gpu import Gpu
 from tfpkg.model.package import EcosystemName, plain_name
 
 _DISTRIBUTION = re.compile(r"torch|pytorch(-(base|cpu|gpu))?")
@@ -23,11 +24,6 @@ _OWN_NAMESPACE = re.compile(
 # libtorch_python converts between tensors and Python's objects outside those namespaces.
 _PYTHON_BINDINGS = re.compile(
     r"(?:_ZN?\d+)?THP[A-Z]|_ZN8pybind116detail11type_casterIN(?:2at|3c10|5torch)"
-)
-# Other projects name their C functions torch_* too, so the prefix alone proves nothing.
-_C_INTERFACE = re.compile(
-    r"aoti_torch_|torch_(?:c10|call|cuda|delete|dtype|exception|generator|get|has|library|list|mps"
-    r"|new|parallel|parse|set|stream|string|tag)_|torch_from_blob$|torch_tensor_\w+_pyobject$"
 )
 _REGISTERS_OPS = re.compile(
     r"_ZN5torch7LibraryC|_ZN3c1017RegisterOperators|_ZN5torch6detail10class_baseC"
@@ -44,7 +40,6 @@ class PyTorch:
     known_messages = Path(__file__).with_name("messages.toml")
     kernel_interface = None
     exports_abi_libraries = False
-    c_interface_grows = True
 
     def package_name(self, ecosystem: EcosystemName) -> str:
         return "pytorch" if ecosystem is EcosystemName.CONDA else "torch"
@@ -71,7 +66,7 @@ class PyTorch:
         return self.owns_library(posixpath.basename(path))
 
     def owns_symbol(self, symbol: str) -> bool:
-        return self.owns_cxx_symbol(symbol) or _C_INTERFACE.match(symbol) is not None
+        return self.owns_cxx_symbol(symbol) or self.c_function_since(symbol) is not None
 
     def owns_cxx_symbol(self, symbol: str) -> bool:
         return bool(_OWN_NAMESPACE.match(symbol) or _PYTHON_BINDINGS.match(symbol))
@@ -93,6 +88,12 @@ class PyTorch:
 
     def entry_points(self, binary: Binary) -> tuple[str, ...]:
         return ()
+
+    def c_function_since(self, symbol: str) -> tuple[int, int] | None:
+        return spellings.c_function_since(symbol)
+
+    def gpu_build_hint(self, gpu: Gpu) -> str:
+        return f"with PyTorch's build tools, add {gpu.capability} to TORCH_CUDA_ARCH_LIST"
 
     def nearest_export(self, symbol: str, namesakes: Sequence[str]) -> NearMiss | None:
         return spellings.CHANGES.nearest(symbol, namesakes)

@@ -22,7 +22,13 @@ RELATED_LIBRARY = re.compile(rf"{_STEM}[-.]")
 
 _ENTRY = re.compile(r"_C(?:\.[\w-]+)?\.so")
 _GLOBAL_DEPENDENCIES = "libtorch_global_deps."
-_ACCELERATORS = {"CUDA": r"_cuda|_nvrtc|_nvshmem", "ROCm": r"_hip", "XPU": r"_xpu"}
+# For each kind of build, its own libraries and then the vendor's, which importing it loads.
+_ACCELERATORS = {
+    "CUDA": r"(c10|torch)_cuda|caffe2_nvrtc|torch_nvshmem|cudart|cublas|cudnn|cufft|cufile|cupti"
+    r"|curand|cusolver|cusparse|nccl|nvJitLink|nvToolsExt|nvrtc|nvshmem_host",
+    "ROCm": r"(c10|torch)_hip|amdhip64|hipblas|hipfft|hiprand|hiprtc|hipsparse|rccl|rocblas|MIOpen",
+    "XPU": r"(c10|torch)_xpu|sycl\.",
+}
 
 
 def find(prefix: Prefix) -> Installation | None:
@@ -38,10 +44,8 @@ def find(prefix: Prefix) -> Installation | None:
 
 
 def accelerator_of(library: str) -> str | None:
-    """The kind of build that alone has one of PyTorch's libraries."""
-    if not LIBRARY.fullmatch(library):
-        return None
-    return next((kind for kind, mark in _ACCELERATORS.items() if re.search(mark, library)), None)
+    kinds = (kind for kind, names in _ACCELERATORS.items() if re.match(f"lib({names})", library))
+    return next(kinds, None)
 
 
 def _importable(prefix: Prefix, folder: str, entry: str) -> Installation | None:

@@ -1,4 +1,7 @@
-"""The ways in which PyTorch's C++ names differ between builds, and which releases have which."""
+"""The ways in which PyTorch's C++ names differ between builds, and which releases have which.
+
+The tables come from the exports of libtorch_cpu in conda-forge's builds of 2.1 and of 2.3 to 2.10.
+"""
 
 from __future__ import annotations
 
@@ -34,9 +37,26 @@ _SPANS: dict[str, tuple[_Release | None, _Release | None]] = {
 _LAST_OLD_STRING_WHEEL, _FIRST_NEW_STRING_WHEEL = (2, 6), (2, 7)
 _NONE_FITS = "no release of PyTorch; perhaps a nightly or a private build"
 
+# The families of the stable C interface, each with its first release. Other projects name their
+# functions torch_* too, so that prefix alone proves nothing.
+_C_FUNCTIONS = {
+    r"aoti_torch_library_": (2, 7),
+    r"aoti_torch_": (2, 2),
+    r"torch_(?:(?:c10|call|cuda|delete|dtype|exception|generator|get|has|library|list|mps|new"
+    r"|parallel|parse|set|stream|string|tag)_|from_blob$|tensor_\w+_pyobject$)": (2, 10),
+}
+
+
+def c_function_since(symbol: str) -> _Release | None:
+    if not symbol.startswith(("aoti_", "torch_")):
+        return None
+    return next((since for family, since in _C_FUNCTIONS.items() if re.match(family, symbol)), None)
+
 
 def releases_fitting(symbol: str) -> str | None:
     """In words, the releases that spell their names like this one. None if all do."""
+    if since := c_function_since(symbol):
+        return _in_words([(since, None)])
     spelling = Spelling.of(symbol)
     spans = [span for text, span in _SPANS.items() if re.search(text, spelling.signature)]
     if spelling.string_abi is None:
