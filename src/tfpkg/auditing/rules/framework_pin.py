@@ -19,11 +19,11 @@ from tfpkg.model.package import Dependency, Metadata
 FRAMEWORK_PIN = Rule(
     "framework-pin",
     Severity.WARNING,
-    "the declared TensorFlow range doesn't match the C++ symbols in use",
-    remedy="Pin TensorFlow to the minor version that the package was built against.",
-    explanation="TensorFlow's C++ ABI changes with every minor release, and its packages export "
-    "no run pin. A package that uses those symbols should admit exactly one minor version, and "
-    "that should be the one it is installed with.",
+    "the declared range of the framework doesn't match the symbols in use",
+    remedy="Pin the framework to the minor version that the package was built against.",
+    explanation="A framework's C++ ABI changes with every minor release. A package that uses those "
+    "symbols should admit exactly one minor version, and that should be the one it is installed "
+    "with. One that uses only a stable C interface needs no more than a lower bound.",
     needs_run_requirements=True,
     subjects_are_evidence=True,
     rank=Rank.DECLARATION,
@@ -36,33 +36,36 @@ def check(audit: Audit) -> Iterator[Result]:
         # In an environment, the path lets the report name the package that owns it.
         path = linked.path if audit.package.owner(linked.path) else ""
         yield from _judge(audit, metadata, linked, path)
-        yield from _judge_abi_libraries(audit, metadata, path)
+        yield from _judge_accelerator(audit, metadata, path)
+        if audit.framework.exports_abi_libraries:
+            yield from _judge_abi_libraries(audit, metadata, path)
 
 
 def _pinning(audit: Audit) -> dict[Metadata, LinkedBinary]:
-    """Those of `_users_of_cxx` that have to pin the framework."""
+    """Those of `_users` that have to pin the framework."""
     if audit.conditions.building:
         return {}  # The builder writes the run requirements later; the test hook sees them.
     return {
         metadata: linked
-        for metadata, linked in _users_of_cxx(audit).items()
+        for metadata, linked in _users(audit).items()
         if metadata.is_for_installer and not audit.framework.owns_part(metadata.name)
     }
 
 
-def _users_of_cxx(audit: Audit) -> dict[Metadata, LinkedBinary]:
-    """The packages that use the framework's C++ symbols, each with its first such binary."""
+def _users(audit: Audit) -> dict[Metadata, LinkedBinary]:
+    """The packages that use symbols which not every release has, each with one such binary.
+
+    That binary is the first to use the C++ symbols, if any does.
+    """
     users: dict[Metadata, LinkedBinary] = {}
     installation = audit.installation
-    for linked in audit.binaries:
-        if (
-            installation
-            and linked.link.location.startswith(f"{installation.folder}/")
-            and installation.entry
-        ):
-            continue
-        if any(map(audit.framework.owns_cxx_symbol, linked.binary.dynamic.imported)):
-            users.setdefault(audit.owner_of(linked), linked)
+    add_ons = [
+        b for b in audit.binaries if not (installation and installation.holds(b.link.location))
+    ]
+    for is_in_use in (audit.framework.owns_cxx_symbol, audit.framework.c_function_since):
+        for linked in add_ons:
+            if any(map(is_in_use, linked.binary.dynamic.imported)):
+                users.setdefault(audit.owner_of(linked), linked)
     return users
 
 
@@ -84,6 +87,8 @@ def _judge(audit: Audit, metadata: Metadata, linked: LinkedBinary, path: str) ->
             subjects=subjects,
             remedy=pairing.cure_for_user() if pairing else remedy,
         )
+    elif not any(map(audit.framework.owns_cxx_symbol, linked.binary.dynamic.imported)):
+        yield from _judge_lower_bound(audit, metadata, declared, path)
     elif len(_minors(metadata, required)) > 1:
         admitted = f"`{some((d.text for d in required), 2)}` admits more than one minor version"
         if not required:
@@ -94,6 +99,73 @@ def _judge(audit: Audit, metadata: Metadata, linked: LinkedBinary, path: str) ->
             causes=["too-wide"],
             subjects=subjects,
             remedy=_how_to_narrow(audit, metadata, given),
+        )
+
+
+def _judge_lower_bound(
+    audit: Audit, metadata: Metadata, declared: Sequence[Dependency], path: str
+) -> Iterator[Finding]:
+    """Reports a user of the C interface alone that admits releases from before its functions."""
+    framework = audit.framework
+    since, function = max(
+        (since, name)
+        for linked in audit.binaries
+        if audit.owner_of(linked) == metadata
+        for name in linked.binary.dynamic.imported
+        if (since := framework.c_function_since(name))
+    )
+    required = [d for d in declared if d.extra is None]
+    if not (oldest := _minors(metadata, required)) or oldest[0] >= since:
+        return
+    version = ".".join(map(str, since))
+    pin = f"{framework.package_name(metadata.ecosystem)} >={version}"
+    admitted = f"`{some((d.text for d in required), 2)}` admits older ones"
+    if not required:
+        admitted = "it has a bound only inside extras" if declared else "it doesn't depend on one"
+    remedy = f"Require at least `{pin}`; `tfpkg compat` finds the oldest release that will do."
+    if cures.is_for_user(audit):
+        remedy = f"Keep `{pin}`, and ask the maintainers of {metadata.name} to require it."
+    yield FRAMEWORK_PIN.at(
+        path,
+        f"{metadata.label} calls C functions that no {framework.title} before {version} has, but "
+        f"{admitted}",
+        causes=["too-wide"],
+        subjects=[d.text for d in declared],
+        details=[f"such as {function}"],
+        remedy=remedy,
+    )
+
+
+def _judge_accelerator(audit: Audit, metadata: Metadata, path: str) -> Iterator[Finding]:
+    """Reports a conda package that links a library which only the framework's CUDA builds have.
+
+    A solver takes a CPU build unless it is told otherwise. A wheel has no way to tell it.
+    """
+    framework = audit.framework
+    name = framework.package_name(metadata.ecosystem)
+    required = (each for each in metadata.depends if not each.optional)
+    pins = [
+        d.text for d in required if framework.owns_part(d.name) or d.name.startswith(f"{name}-")
+    ]
+    if not metadata.is_conda or not pins or any(re.search("cuda|gpu", pin) for pin in pins):
+        return
+    libraries = [
+        library
+        for linked in audit.binaries
+        if audit.owner_of(linked) == metadata and not linked.optional
+        for library in filter(framework.owns_library, linked.binary.dynamic.needed)
+        if framework.accelerator_of(library) == "CUDA"
+    ]
+    if libraries:
+        yield FRAMEWORK_PIN.at(
+            path,
+            f"{metadata.label} needs a CUDA build of {framework.title} for {libraries[0]}, but "
+            f"`{pins[0]}` admits builds for the CPU",
+            causes=["accelerator-build"],
+            subjects=pins,
+            remedy=cures.rebuild(
+                audit, path, f"Build it without CUDA, or require `{name} * cuda*`."
+            ),
         )
 
 
@@ -196,7 +268,9 @@ def _how_to_narrow(audit: Audit, metadata: Metadata, given: str) -> str | None:
             return f"Install the {title} that it was built for (`tfpkg compat` finds it)."
         return None
     major, minor = version[1], int(version[2])
-    pin = f"{audit.framework.module} >={major}.{minor},<{major}.{minor + 1}"
+    pin = (
+        f"{audit.framework.package_name(metadata.ecosystem)} >={major}.{minor},<{major}.{minor + 1}"
+    )
     if cures.is_for_user(audit):
         return (
             f"If it works, keep `{pin}` when you update, and ask the maintainers of "

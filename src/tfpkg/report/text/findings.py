@@ -70,7 +70,7 @@ def _lines(section: _TextSection, style: Style) -> Iterator[str]:
 def _follow_from(findings: Sequence[Finding], signs: Sequence[Finding]) -> bool:
     """Whether findings only repeat a fault that has been told, so that one line will do."""
     first = findings[0]
-    if first.rule == FRAMEWORK_PIN.name and first.causes in (("excludes",), ("too-wide",)):
+    if first.rule == FRAMEWORK_PIN.name and first.causes != ("abi-library",):
         return signs[0].mismatch is not None and all(f.owner == signs[0].owner for f in findings)
     if first.rank is not Rank.EFFECT:
         return False
