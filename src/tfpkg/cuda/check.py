@@ -20,6 +20,7 @@ from tfpkg.cuda.support import (
     total_count,
     usable_ptx,
 )
+from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import Binary, Role
 from tfpkg.model.gpu import Fatbin, Gpu, Image, Origin
 from tfpkg.model.link import Loaded
@@ -52,7 +53,8 @@ GPU_NO_KERNELS = Rule(
     "gpu-no-kernels",
     Severity.WARNING,
     "`--gpu` is given, and an op package has no GPU code at all",
-    remedy="Install a build that has GPU kernels, or compile them with nvcc and -DGOOGLE_CUDA=1.",
+    remedy="Install a build that has GPU kernels, or compile them with nvcc (for TensorFlow, with "
+    "-DGOOGLE_CUDA=1).",
     explanation="An op without a GPU kernel runs on the CPU, with its tensors copied there and "
     "back, or fails if it is pinned to the GPU. Ops that are meant for the CPU, or that only call "
     "the framework's GPU routines, need no code of their own: ignore the rule for them.",
@@ -63,25 +65,22 @@ _ORIGINS = {Origin.COMPILED: "in .nv_fatbin", Origin.DATA: "embedded as data"}
 
 
 def check(audit: Audit) -> Iterator[Result]:
-    holders = {
-        path: binary.fatbins
-        for path, binary in audit.package.binaries.items()
-        if _has_kernels(binary)
-    }
+    holders = _binaries_with_kernels(audit)
     if holders and not audit.conditions.gpus:
-        targets = describe_targets(fatbin for fatbins in holders.values() for fatbin in fatbins)
+        targets = describe_targets(fatbin for each in holders for fatbin in each.binary.fatbins)
         for rule in (GPU_UNSUPPORTED, GPU_PTX_ONLY):
             yield rule.skip(f"pass --gpu to judge the GPU code, which is built for {targets}")
-    ops = {linked.path for linked in audit.binaries if linked.role is Role.OP_LIBRARY}
     for gpu in audit.conditions.gpus:
-        for path, fatbins in holders.items():
-            for result in _judge(path, fatbins, gpu, is_op=path in ops):
+        for linked in holders:
+            for result in _judge(linked, gpu):
                 yield _for_user(audit, result) if isinstance(result, Finding) else result
     if audit.conditions.gpus:
         yield from _without_kernels(audit)
 
 
-def _judge(path: str, fatbins: Sequence[Fatbin], gpu: Gpu, *, is_op: bool) -> Iterator[Result]:
+def _judge(linked: LinkedBinary, gpu: Gpu) -> Iterator[Result]:
+    path, fatbins, is_op = linked.path, linked.binary.fatbins, _registers_ops(linked)
+    remedy = _remedy(gpu, linked.runtime.framework)
     launchable = [fatbin for fatbin in fatbins if fatbin.launchable]
     verdicts = {fatbin: support(fatbin, gpu, fatbins) for fatbin in launchable}
     unusable = [fatbin for fatbin in launchable if verdicts[fatbin] is Support.NONE]
@@ -102,7 +101,7 @@ def _judge(path: str, fatbins: Sequence[Fatbin], gpu: Gpu, *, is_op: bool) -> It
             causes=[f"sm_{gpu.architecture}"],
             subjects=_subjects(failing, gpu),
             details=_inventory(failing, launchable),
-            remedy=_remedy(gpu),
+            remedy=remedy,
             topic=f"{gpu}: {held}",
         )
     ptx_only = [fatbin for fatbin in launchable if verdicts[fatbin] is Support.PTX]
@@ -117,7 +116,7 @@ def _judge(path: str, fatbins: Sequence[Fatbin], gpu: Gpu, *, is_op: bool) -> It
             causes=["driver"],
             subjects=_subjects(too_new, gpu),
             details=_inventory(too_new, launchable),
-            remedy=f"{_remedy(gpu)} Or update NVIDIA's driver to one for CUDA {toolkit} or later.",
+            remedy=f"{remedy} Or update NVIDIA's driver to one for CUDA {toolkit} or later.",
             topic=f"{gpu}: PTX {isa}",
         )
     if ptx_only := [fatbin for fatbin in ptx_only if fatbin not in too_new]:
@@ -130,7 +129,7 @@ def _judge(path: str, fatbins: Sequence[Fatbin], gpu: Gpu, *, is_op: bool) -> It
             causes=[f"sm_{gpu.architecture}"],
             subjects=_subjects(ptx_only, gpu),
             details=_inventory(ptx_only, launchable),
-            remedy=_remedy(gpu),
+            remedy=remedy,
             topic=f"{gpu}: {best}",
         )
 
@@ -151,17 +150,18 @@ def _without_kernels(audit: Audit) -> Iterator[Finding]:
         owners = audit.package.owners(linked.path)
         by_owner[owners[-1].metadata.name if owners else audit.package.metadata.name].append(linked)
     for owner, binaries in by_owner.items():
-        ops = [linked for linked in binaries if linked.role is Role.OP_LIBRARY]
+        ops = [linked for linked in binaries if _registers_ops(linked)]
         if not ops or any(_has_kernels(linked.binary) for linked in binaries):
             continue
-        is_framework = audit.framework.owns_package(owner) or audit.framework.owns_part(owner)
+        is_framework = audit.registry.is_framework_part(owner)
         if is_framework and is_for_user(audit):
             continue  # cuda-library says that it is a CPU build, and which to install.
         helpers = _helpers(audit, ops, with_framework=is_framework)
         if any(each.binary and _has_kernels(each.binary) for each in helpers):
             continue
         absent = {missing.name for each in helpers for missing in each.absent}
-        unread = sorted(n for n in absent if is_framework or not audit.framework.owns_library(n))
+        is_frameworks = audit.registry.is_framework_library
+        unread = sorted(name for name in absent if is_framework or not is_frameworks(name))
         paths = [linked.path for linked in ops]
         yield GPU_NO_KERNELS.at(
             paths[0] if audit.package.installed else "",
@@ -178,10 +178,19 @@ def _helpers(audit: Audit, ops: Sequence[LinkedBinary], *, with_framework: bool)
     for library in found:
         for need in library.needs.values():
             if need not in found and (
-                with_framework or not audit.framework.owns_library(need.name)
+                with_framework or not audit.registry.is_framework_library(need.name)
             ):
                 found.append(need)
     return found
+
+
+def _registers_ops(linked: LinkedBinary) -> bool:
+    """An extension module may register its ops as it is imported."""
+    if linked.role is Role.EXTENSION:
+        installation = linked.runtime.installation
+        is_own = installation and installation.holds(linked.link.location)
+        return not is_own and bool(linked.runtime.framework.registrations(linked.binary))
+    return linked.role is Role.OP_LIBRARY
 
 
 def _has_kernels(binary: Binary) -> bool:
@@ -220,22 +229,22 @@ def _driver_needed(ptx: Sequence[Image], gpu: Gpu) -> str:
     return f"; that takes a driver for CUDA {toolkit} or later"
 
 
-def _remedy(gpu: Gpu) -> str:
+def _remedy(gpu: Gpu, framework: Framework) -> str:
     number = gpu.architecture
     toolkit = first_toolkit_for(gpu)
     nvcc = f" (nvcc {toolkit} or later)" if toolkit else ""
     return (
-        f"Rebuild with -gencode arch=compute_{number},code=sm_{number}{nvcc}; in a Bazel "
-        f"build, add sm_{number} to TF_CUDA_COMPUTE_CAPABILITIES."
+        f"Rebuild with -gencode arch=compute_{number},code=sm_{number}{nvcc}; "
+        f"{framework.gpu_build_hint(gpu)}."
     )
 
 
-def _binaries_with_kernels(audit: Audit) -> list[Binary]:
-    return list(filter(_has_kernels, audit.package.binaries.values()))
+def _binaries_with_kernels(audit: Audit) -> list[LinkedBinary]:
+    return [linked for linked in audit.binaries if _has_kernels(linked.binary)]
 
 
 def _has_ops_to_run_on_a_gpu(audit: Audit) -> bool:
-    has_ops = any(linked.role is Role.OP_LIBRARY for linked in audit.binaries)
+    has_ops = any(map(_registers_ops, audit.binaries))
     return has_ops and bool(audit.conditions.gpus)
 
 
@@ -248,4 +257,5 @@ CHECK = Check(
         GPU_NO_KERNELS: _has_ops_to_run_on_a_gpu,
     },
     platforms=("linux",),
+    whole=True,
 )

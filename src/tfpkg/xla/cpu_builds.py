@@ -8,6 +8,7 @@ from tfpkg.auditing.base import Audit
 from tfpkg.auditing.cures import is_for_user
 from tfpkg.core.findings import Remark, Result, Severity
 from tfpkg.ecosystems.installers import installer_of
+from tfpkg.frameworks.base import accelerators
 from tfpkg.model.package import Metadata, same_name
 from tfpkg.xla.builds import JAX_PACKAGE, XlaBuild
 from tfpkg.xla.cuda_findings import CUDA_LIBRARY, gpu_is_hidden, gpu_is_wanted
@@ -42,14 +43,19 @@ def cpu_builds(audit: Audit, builds: Sequence[XlaBuild]) -> Iterator[Result]:
 
 
 def _frameworks(audit: Audit, builds: Sequence[XlaBuild]) -> Iterator[tuple[Metadata, bool]]:
-    """The package of the framework and that of JAX, each with whether it is built for CUDA."""
-    installation, members = audit.installation, audit.prefix.members
-    if installation:
+    """The package of each framework and that of JAX, each with whether it is built for CUDA."""
+    members = audit.prefix.members
+    for part in audit.parts:
+        installation = part.installation
+        # A build for another vendor's GPUs is no CPU build.
+        if installation is None or accelerators(part.framework, installation) - {"CUDA"}:
+            continue
+        own = {*installation.libraries, *(linked.link.location for linked in part.binaries)}
+        has_xla = any(not build.is_jax and build.location in own for build in builds)
         # A build may have kernels and no XLA.
-        binaries = filter(None, map(audit.prefix.binary, installation.libraries))
-        is_cuda = any(not b.is_jax for b in builds) or any(each.fatbins for each in binaries)
+        is_cuda = has_xla or any(each.fatbins for each in part.framework_binaries)
         named = (each for each in members if each.name == installation.name)
-        yield next(named, Metadata(name=audit.framework.title)), is_cuda
+        yield next(named, Metadata(name=part.framework.title)), is_cuda
     if jaxlib := next((each for each in members if same_name(each.name, JAX_PACKAGE)), None):
         yield jaxlib, any(build.is_jax for build in builds)
 
@@ -66,9 +72,11 @@ def _remedy(audit: Audit, package: Metadata) -> str:
     if package.name == JAX_PACKAGE:
         return f"Run `{installer.install('jax[cuda12]')}`."
     # A CPU wheel declares the same extras as the CUDA wheel of its release.
-    module = audit.framework.module
+    owners = (each for each in audit.registry.frameworks if each.owns_part(package.name))
+    framework = next(owners, audit.framework)
+    module = framework.module
     extra = next((d.extra for d in package.depends if d.name.startswith("nvidia-cudnn")), None)
     if extra and package.name == f"{module}-cpu":
         wanted = installer.install(f"{module}[{extra}]=={version}")
         return f"Run `{installer.remove(package.name)}`, and then `{wanted}`."
-    return f"Replace it with a build of {audit.framework.title} for CUDA."
+    return f"Replace it with a build of {framework.title} for CUDA."
