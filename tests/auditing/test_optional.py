@@ -76,7 +76,8 @@ def test_a_back_end_is_not_checked_and_excuses_nothing_else(
     assert faults(report) == [("library-missing", "libcareless.so", "libforgotten.so")]
     [reason] = {skip.reason for skip in report.targets[0].skipped if "libback.so" in skip.reason}
     assert advice in reason and "library-missing" not in report.targets[0].checked
-    assert verdicts(tfpkg.audit(make(tmp_path / "undeclared", members)))["libback.so"] is False
+    # Undeclared, it is no optional part. It waits for its framework, like any op library.
+    assert verdicts(tfpkg.audit(make(tmp_path / "undeclared", members)))["libback.so"] is None
 
 
 @pytest.mark.parametrize(("constraint", "verdict"), [("other", "back-end"), ("other <0a0", False)])

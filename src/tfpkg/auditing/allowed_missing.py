@@ -57,10 +57,10 @@ def _spellings(audit: Audit, need: Missing) -> list[str]:
     """
     prefix = audit.prefix
     unfilled = (posixpath.normpath(folder) for folder in need.tried if not prefix.is_dir(folder))
-    places = [f"{folder}/{need.name}" for folder in unfilled if prefix.contains(folder)]
+    places = [f"{folder}/{need.file_name}" for folder in unfilled if prefix.contains(folder)]
     paths = [posixpath.relpath(place, prefix.root) for place in places]
-    paths += f"lib/{need.name}", *paths_of(audit, need.name)
-    return [need.name, f"$RPATH/{need.name}", *paths]
+    paths += f"lib/{need.file_name}", *paths_of(audit, need.file_name)
+    return [*dict.fromkeys((need.file_name, need.name)), f"$RPATH/{need.file_name}", *paths]
 
 
 def paths_of(audit: Audit, name: str) -> Iterator[str]:
@@ -77,4 +77,4 @@ def _absent(linked: LinkedBinary) -> list[Missing]:
 def _is_frameworks(audit: Audit, need: Missing) -> bool:
     """A library that an installed framework lacks means a misfit, which nothing can make up for."""
     is_installed = audit.installation is not None and audit.installation.entry is not None
-    return is_installed and audit.framework.owns_library(need.name)
+    return is_installed and audit.framework.owns_library(need.file_name)

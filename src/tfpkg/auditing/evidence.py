@@ -19,6 +19,10 @@ _TEST_RUNNER = re.compile(r"_Z(T[ISV])?NK?(7testing|5Catch|7doctest|9benchmark|5
 _TEST_PATH = re.compile(r"(^|/|/lib|^lib|[_-])(unit)?tests?([/._-]|$)")
 _CONFLICT = re.compile(r"<0(\.0)*(a0?)?|=*9{4,}.*")
 """The versions by which a conda package forbids another, since no release has them."""
+_LIBRARIES_OF = {
+    "ffmpeg": ("avcodec", "avdevice", "avfilter", "avformat", "avutil", "swresample", "swscale")
+}
+"""The projects whose libraries aren't named after them."""
 
 
 def words(name: str) -> list[str]:
@@ -94,6 +98,10 @@ def is_named_for(linked: LinkedBinary, soname: str) -> bool:
     clues = {library_word(soname), *(symbol_word(name) for g in groups for name in g.names)}
     name = posixpath.basename(linked.path).partition(".")[0].lower()
     return any(clue in name for clue in clues if len(clue) >= _SHORTEST_WORD)
+
+
+def is_library_of(project: str, soname: str) -> bool:
+    return library_word(soname) in _LIBRARIES_OF.get(project, (project,))
 
 
 def _are_side_by_side(one: LinkedBinary, other: LinkedBinary) -> bool:

@@ -15,6 +15,7 @@ from tfpkg.auditing import evidence
 from tfpkg.auditing.base import Audit, LinkedBinary, OptionalPart
 from tfpkg.auditing.package_view import PackageView
 from tfpkg.auditing.plugin_hosts import PluginHosts
+from tfpkg.auditing.prepared import PreparedLibraries
 from tfpkg.core.text import some
 from tfpkg.model.binary import Role
 from tfpkg.model.gpu import DRIVER_LIBRARIES
@@ -28,18 +29,27 @@ class OptionalParts:
     def __init__(self, audit: Audit) -> None:
         self._audit, self._prefix, self._framework = audit, audit.prefix, audit.framework
         self._package, self._hosts = PackageView(audit), PluginHosts(audit)
+        self._prepared = PreparedLibraries(audit)
 
     def judge(self, linked: LinkedBinary) -> LinkedBinary:
         """The binary as it is meant to be loaded, with its `optional` set if it is such a part."""
         if linked.link.loads or self._audit.package.is_bare_library:
             return linked
-        if self._is_test_library(linked):
-            part = OptionalPart(kind="test", reason="nothing loads a leftover test library")
+        if self._is_leftover_test(linked):
+            what = (
+                "runs a leftover test"
+                if linked.binary.is_executable
+                else "loads a leftover test library"
+            )
+            part = OptionalPart(kind="test", reason=f"nothing {what}")
             return replace(linked, link=_all_unknown(linked.link), optional=part)
-        hosts, lacking = self._back_end_libraries(linked), frozenset[str]()
+        hosts = (*self._back_end_libraries(linked), *self._prepared.opened_before(linked))
+        lacking = frozenset[str]()
         if hosts:
             linked = self._link_again(linked, hosts, lacking)
-        if excuse := self._as_back_end(linked) or self._as_alternative(linked):
+        if excuse := (
+            self._as_back_end(linked) or self._as_alternative(linked) or self._as_add_on(linked)
+        ):
             lacking = frozenset(need.name for need in excuse[1])
             linked = replace(self._link_again(linked, hosts, lacking), optional=excuse[0])
         if opener := self._hosts.program_with_opener(linked):
@@ -83,12 +93,12 @@ class OptionalParts:
 
     def _as_alternative(self, linked: LinkedBinary) -> _Excuse | None:
         """Alternatives do the same work, each with another library or another version of one."""
-        needs = [n for n in self._lacks(linked) if not self._framework.owns_library(n.name)]
+        needs = [n for n in self._lacks(linked) if not self._framework.owns_library(n.file_name)]
         ours = set(linked.binary.dynamic.needed)
         # An extension is often named after the library that it wraps.
         libraries = (k.path for k in self._package.kin(linked) if k.role is not Role.EXTENSION)
         shipped = {evidence.library_word(posixpath.basename(path)) for path in libraries}
-        families = {evidence.library_word(need.name) for need in needs} - shipped
+        families = {evidence.library_word(need.file_name) for need in needs} - shipped
         others = [
             other
             for other in (self._package.kin(linked) if families else ())
@@ -107,14 +117,39 @@ class OptionalParts:
             kind="alternative", reason=f"{statement}; pass that with --against"
         ), own
 
+    def _as_add_on(self, linked: LinkedBinary) -> _Excuse | None:
+        """A wheel's libfoo_sox.so adds to its libfoo.so what takes a library of the machine.
+
+        A conda package could depend on that library, so it has no such excuse.
+        """
+        name = posixpath.basename(linked.path).partition(".")[0]
+        base, _, addition = name.rpartition("_")
+        needs = [n for n in self._lacks(linked) if evidence.is_library_of(addition, n.file_name)]
+        if not needs or self._audit.owner_of(linked).is_conda:
+            return None
+        if any(self._framework.accelerator_of(need.file_name) for need in needs):
+            return None
+        if not any(
+            other.path.startswith(posixpath.join(posixpath.dirname(linked.path), f"{base}."))
+            and not any(_lacks_too(other.link, need) for need in needs)
+            for other in self._package.kin(linked)
+        ):
+            return None
+        statement = f"an optional back end is checked only with its library ({addition})"
+        return OptionalPart(kind="back-end", reason=f"{statement}; pass that with --against"), needs
+
     def _has_fallback(self, linked: LinkedBinary, need: Missing) -> bool:
         """Whether it is named for this library, and another binary does its work without one."""
-        return evidence.is_named_for(linked, need.name) and any(
+        return evidence.is_named_for(linked, need.file_name) and any(
             other.link.loads and evidence.offer_one_interface(linked, other)
             for other in self._package.kin(linked)
         )
 
-    def _is_test_library(self, linked: LinkedBinary) -> bool:
+    def _is_leftover_test(self, linked: LinkedBinary) -> bool:
+        installation = self._audit.installation
+        if linked.role is Role.EXECUTABLE and installation and linked.link.loads is False:
+            is_own = installation.holds(linked.link.location)
+            return is_own and evidence.is_named_as_test(posixpath.basename(linked.path))
         if linked.role is not Role.LIBRARY or not self._package.is_root(linked):
             return False
         dynamic = linked.binary.dynamic
@@ -132,7 +167,7 @@ class OptionalParts:
         """The missing libraries that a given extra has. Importing that wheel loads them."""
         if self._audit.owner_of(linked).is_conda or self._serves_framework(linked):
             return ()
-        wanted = {need.name for need in _unfound(linked.link)}
+        wanted = {need.file_name for need in _unfound(linked.link)}
         extras = self._package.optional_dependencies(linked) if wanted else ()
         files = (location for each in extras for location in self._package.files_of(each))
         return tuple(at for at in files if posixpath.basename(at) in wanted)
@@ -166,26 +201,31 @@ class OptionalParts:
         return [
             need
             for need in _unfound(linked.link)
-            if "/" not in need.name
+            if ("/" not in need.name or self._audit.platform.is_anchored(need.name))
             and need.name not in DRIVER_LIBRARIES
             and not need.search.rejected
-            and need.name not in self._present
-            and not self._audit.platform.is_python_library(need.name)
-            and not (self._audit.installation and self._framework.owns_library(need.name))
+            and need.file_name not in self._present
+            and not self._is_needed_by_framework(need)
+            and not self._audit.platform.is_python_library(need.file_name)
+            and not (self._audit.installation and self._framework.owns_library(need.file_name))
         ]
+
+    def _is_needed_by_framework(self, need: Missing) -> bool:
+        return self._framework.owns_library(posixpath.basename(need.needed_by))
 
     def _supplies(self, linked: LinkedBinary, dependency: Dependency, need: Missing) -> bool:
         """Whether the library, a searched folder or the binary's own has the dependency's name."""
-        if self._framework.owns_library(need.name) or self._framework.owns_part(dependency.name):
-            is_framework = self._framework.owns_part(dependency.name)
-            return is_framework and self._framework.owns_library(need.name)
+        for framework in self._audit.registry.frameworks:
+            signs = framework.owns_library(need.file_name), framework.owns_part(dependency.name)
+            if any(signs):
+                return all(signs)
         site = f"{self._prefix.site_packages}/"
         if self._is_in_folder_for(linked, dependency):
             return True
         folders = [f for f in map(posixpath.normpath, need.tried) if f.startswith(site)]
         tops = {folder.removeprefix(site).partition("/")[0] for folder in folders}
         clues = {evidence.library_word(top) for top in tops if not self._prefix.is_dir(site + top)}
-        clues.add(evidence.library_word(need.name))
+        clues.add(evidence.library_word(need.file_name))
         return evidence.is_named_after(dependency, clues - self._package.own_words(linked))
 
     def _is_in_folder_for(self, linked: LinkedBinary, dependency: Dependency) -> bool:
@@ -205,7 +245,7 @@ class OptionalParts:
 
     def _is_accounted_for(self, dependency: Dependency) -> bool:
         """Whether the dependency is known to be declared for the sake of some other library."""
-        return self._framework.owns_part(dependency.name) or any(
+        return self._audit.registry.is_framework_part(dependency.name) or any(
             self._supplies(linked, dependency, need)
             for linked in self._audit.binaries
             for need in _unfound(linked.link)
@@ -218,7 +258,7 @@ class OptionalParts:
         """Whether the package has a use without these libraries: a binary that needs none."""
         return any(
             self._package.is_root(other)
-            and not self._is_test_library(other)
+            and not self._is_leftover_test(other)
             and not any(_lacks_too(other.link, need) for need in needs)
             for other in self._package.kin(linked)
         )
@@ -243,7 +283,8 @@ class OptionalParts:
     @cached_property
     def _present(self) -> set[str]:
         paths = (path for package in self._prefix.packages for path in package.files)
-        return {posixpath.basename(p) for p in paths if ".so" in p and "/include/" not in p}
+        libraries = (path for path in paths if ".so" in path or path.endswith(".dylib"))
+        return {posixpath.basename(path) for path in libraries if "/include/" not in path}
 
 
 def _unfound(link: Link) -> list[Missing]:

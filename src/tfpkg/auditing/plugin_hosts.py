@@ -12,7 +12,7 @@ from tfpkg.auditing.base import Audit, LinkedBinary
 from tfpkg.auditing.package_view import PackageView
 from tfpkg.cxx.abi import is_cuda_runtime
 from tfpkg.ecosystems.conda.runtimes import is_runtime_package
-from tfpkg.model.binary import Dynamic, Role
+from tfpkg.model.binary import Dynamic, Role, is_named_as_library
 from tfpkg.model.link import Undefined
 from tfpkg.model.package import Dependency, same_name
 
@@ -123,7 +123,7 @@ class PluginHosts:
             if binary.is_executable
         ]
         files = (location for each in named for location in self._package.files_of(each))
-        locations += [at for at in files if ".so" in posixpath.basename(at) or "/bin/" in at]
+        locations += [at for at in files if is_named_as_library(at) or "/bin/" in at]
         return [
             location
             for location in dict.fromkeys(locations)
