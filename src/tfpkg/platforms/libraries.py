@@ -48,6 +48,7 @@ def _finding(audit: Audit, linked: LinkedBinary, missing: Missing, namesakes: li
     return LIBRARY_MISSING.at(
         linked.path,
         f"needs {missing.name}{through(audit, linked, missing.needed_by)}, {reason.problem}",
+        causes=reason.causes,
         subjects=[missing.name],
         details=_trace(audit, missing),
         remedy=reason.remedy,
