@@ -12,11 +12,15 @@ def read_uleb(data: bytes, at: int) -> tuple[int, int]:
 
     Raises IndexError if the data ends first.
     """
-    value = 0
-    for shift in range(0, _MAX_BITS, 7):
-        byte = data[at]
+    value, shift = data[at], 7
+    if value < 0x80:
+        return value, at + 1
+    value &= 0x7F
+    while shift < _MAX_BITS:
         at += 1
-        value |= (byte & 0x7F) << shift
+        byte = data[at]
         if byte < 0x80:
-            return value, at
+            return value | byte << shift, at + 1
+        value |= (byte & 0x7F) << shift
+        shift += 7
     raise DamagedBinaryError("one of its tables holds a number of more than 64 bits")
