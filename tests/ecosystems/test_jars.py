@@ -155,12 +155,24 @@ def test_each_platform_is_judged_beside_its_own(tmp_path):
         assert any(re.match("Windows.*ops.dll", skip.reason) for skip in report.skipped)
 
 
-@pytest.mark.parametrize("inside", [{}, {"BOOT-INF/lib/native.jar": b"PK"}])
-def test_a_jar_without_a_native_library_does_not_pass_as_checked(tmp_path, inside):
-    report = tfpkg.audit(make_jar(tmp_path / "a.jar", {"Load.class": loader_class()} | inside))
+def test_a_jar_without_a_native_library_does_not_pass_as_checked(tmp_path):
+    report = tfpkg.audit(make_jar(tmp_path / "a.jar", {"Load.class": loader_class()}))
     assert (report.targets[0].checked, report.targets[0].binaries) == ((), ())
     assert (report.exit_status(), report.exit_status(strict=True)) == (0, 1)
-    assert ("unopened" if inside else "no native library") in report.targets[0].skipped[0].reason
+    assert "no native library" in report.targets[0].skipped[0].reason
+
+
+def test_the_jars_in_a_jar_are_judged_or_said_to_be_skipped(tmp_path):
+    ops = {"_ops.so": op_library(tmp_path, USES)}
+    inner = {
+        "BOOT-INF/lib/tf.jar": make_jar(tmp_path / "tf", {FRAMEWORK: framework(tmp_path)}, "tf")
+    }
+    mixed = target(make_jar(tmp_path / "mixed.jar", inner | ops))
+    assert any("unopened (BOOT-INF/lib/tf.jar)" in skip.reason for skip in mixed.skipped)
+    inner["BOOT-INF/lib/ops.jar"] = make_jar(tmp_path / "ops", ops)
+    report = target(make_jar(tmp_path / "app.jar", inner))
+    assert report.path.endswith("/app.jar!/BOOT-INF/lib/ops.jar")
+    assert [finding.rule for finding in report.findings] == ["symbol-undefined"]
 
 
 def pom(artifact, version):

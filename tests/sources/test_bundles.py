@@ -13,6 +13,7 @@ import zipfile
 import pytest
 
 import tfpkg
+from support import probe
 from support.build import (
     compile_library,
     errors,
@@ -21,8 +22,10 @@ from support.build import (
     make_wheel,
     run_tfpkg,
 )
+from support.environments import tensorflow_cpu_2_15
 from support.fake_tensorflow import SONAME, framework_files, op_library, op_wheel, tensorflow_wheel
 from support.fix import answer_of
+from support.jars import make_jar
 from support.reading import write_zip
 from tfpkg.api.compat import compat
 from tfpkg.api.inspect import inspect
@@ -232,6 +235,36 @@ def test_a_verb_for_one_package_takes_a_bundle_of_one_and_names_the_others(tmp_p
         tfpkg.fix(single, tmp_path / "out.zip")
 
 
+def test_the_packages_of_a_bundle_may_be_downstream_of_a_diff(tmp_path):
+    old = tensorflow_wheel(tmp_path / "old", DEFINES)
+    new = tensorflow_wheel(tmp_path / "new")
+    wheels = [op_wheel(tmp_path, USES), make_wheel(tmp_path, {"a.py": ""}, name="other")]
+    given = zipped(tmp_path / "a.zip", {wheel.name: wheel for wheel in wheels})
+    done = run_tfpkg("diff", old, new, "--downstream", given, "--format", "json")
+    assert [each["package"] for each in json.loads(done.stdout)["breaks"]] == [wheels[0].name]
+
+
+def test_a_jar_in_a_bundle_is_judged_beside_the_tarball_that_it_needs(tmp_path):
+    library = framework_files(tmp_path)[f"tensorflow/{SONAME}"]
+    (tmp_path / "tf").write_bytes(make_tar({f"lib/{SONAME}": library}, "w:gz"))
+    jar = make_jar(tmp_path / "ops.jar", {"_ops.so": op_library(tmp_path, USES)})
+    given = zipped(tmp_path / "a.zip", {"ops.jar": jar, "libtensorflow.tar.gz": tmp_path / "tf"})
+    assert [error.rule for error in errors(tfpkg.audit(given))] == ["symbol-undefined"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("is_bundled", [False, True])
+def test_load_takes_a_tarball_and_a_bundle(tmp_path, is_bundled):
+    environment = tensorflow_cpu_2_15()
+    library = probe.op_library(tmp_path / "ops-1.0/demo/_ops.so", environment, "abort();")
+    given = tar(tmp_path / "a.tar.zst", tmp_path, "ops-1.0")
+    if is_bundled:
+        wheel = make_wheel(tmp_path, {"demo/_ops.so": library})
+        given = zipped(tmp_path / "a.zip", {wheel.name: wheel})
+    report = tfpkg.audit(given, load=True, python=environment / "bin/python")
+    assert "load-crashed" in [error.rule for error in errors(report)]
+
+
 def test_a_zip_of_libraries_is_read_as_a_folder(tmp_path, prefix):
     archive = tmp_path / "a.zip"
     with zipfile.ZipFile(archive, "w") as output:
@@ -268,6 +301,17 @@ def test_the_limits_hold_for_all_layers_together(tmp_path, monkeypatch, limit, v
     assert words in tfpkg.audit(outer, cache=False).targets[0].error
     assert tfpkg.audit([inner, wheels[1]]).exit_status() == 0
     assert words in tfpkg.audit(outer).targets[0].error  # The cache knows both wheels by now.
+
+
+def test_a_bundle_of_very_deep_folders_is_refused(tmp_path):
+    given = zipped(tmp_path / "a.zip", {"a/" * 1500 + "a-1-py3-none-any.whl": ""})
+    assert "200 nested folders" in tfpkg.audit(given).targets[0].error
+
+
+def test_a_zip_of_data_in_a_folder_is_not_read(tmp_path):
+    make_wheel(tmp_path, {"a.py": ""})
+    write_zip(tmp_path / "data.zip", {"rows.csv": "1,2"}, zipfile.ZIP_LZMA)
+    assert tfpkg.audit(tmp_path).exit_status(strict=True) == 0
 
 
 def test_no_member_is_written_or_read_outside_the_bundle(tmp_path):

@@ -15,6 +15,7 @@ from tfpkg.containers.folder import read_head
 from tfpkg.containers.safety import Budget, validated
 from tfpkg.containers.tar import TARS
 from tfpkg.containers.zip import Zip
+from tfpkg.core import limits
 from tfpkg.core.errors import InputError, blaming
 from tfpkg.model.members import (
     Advance,
@@ -88,6 +89,10 @@ def unpack(
         folder.mkdir(parents=True, exist_ok=True)
         made = {""}
         for member in entries:
+            if budget and member.name.count("/") > limits.MAX_FOLDER_DEPTH:
+                raise InputError(
+                    f"it is over the limit of {limits.MAX_FOLDER_DEPTH} nested folders"
+                )
             if member.kind is Kind.DIRECTORY:
                 _make_folders(folder, member.name, made)
             else:

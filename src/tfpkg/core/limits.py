@@ -14,6 +14,8 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_KEPT_BYTES = 96 << 20
 MAX_NESTING = 3
 """How many zip files or tarballs may lie around a package."""
+MAX_FOLDER_DEPTH = 200
+"""For a bundle, which is unpacked. Python removes a folder by recursion."""
 
 _ALWAYS_ALLOWED_BYTES = 4 << 30
 _MAX_UNPACKED_BYTES = 32 << 30

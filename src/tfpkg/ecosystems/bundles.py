@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tfpkg.core.errors import InputError, UnreadableError
+from tfpkg.model.binary import is_named_as_library
 
 # A conda archive's name has a version and a build, which tells it from a source archive.
 PACKAGE_NAME = re.compile(r"[^.].*\.(conda|whl)|[^.].*-[^-]+-[^-]+\.tar\.bz2", re.DOTALL)
@@ -25,6 +26,10 @@ class BundleError(UnreadableError):
 
 class NoPackageError(InputError):
     """The archive is sound, but holds nothing that could be audited."""
+
+
+def may_be_native(path: str) -> bool:
+    return is_named_as_library(path) or path.endswith((".jnilib", ".dll"))
 
 
 def marks_bundle(path: str) -> bool:

@@ -39,6 +39,8 @@ def prefixes_for(packages: Sequence[Package], read_binary: BinaryReader) -> list
             p for p in others if not p.binaries or any(map(folder.takes, p.binaries.values()))
         )
         prefixes.append(Prefix([target, *fitting], read_binary, folder))
+    # The first stands for the whole jar, so it should be one that the companions are for.
+    prefixes.sort(key=lambda prefix: -len(prefix.packages))
     return prefixes or [Prefix(packages, read_binary)]
 
 

@@ -18,7 +18,14 @@ from tfpkg.core import limits
 from tfpkg.core.concurrency import KeyedMemo, in_parallel
 from tfpkg.core.errors import InputError, UnreadableError, blaming
 from tfpkg.core.text import count, redact, some
-from tfpkg.ecosystems.bundles import INSTALLED_SUFFIXES, BundleError, NoPackageError
+from tfpkg.ecosystems.bundles import (
+    INSTALLED_SUFFIXES,
+    ZIP_SUFFIXES,
+    BundleError,
+    NoPackageError,
+    marks_bundle,
+    may_be_native,
+)
 from tfpkg.model.binary import Binary, Dynamic
 from tfpkg.model.package import Package, plain_name, wrapper_of
 from tfpkg.reading.read import PackageReader
@@ -162,7 +169,7 @@ class Bundles:
 
     def _if_of_interest(self, path: Path, nesting: _Nesting) -> list[Found]:
         """Leaves out logs, source archives, and jars without a native library."""
-        return self._in_file(path, nesting, is_wanted=False)
+        return [] if _is_other_zip(path) else self._in_file(path, nesting, is_wanted=False)
 
     def _open(self, path: Path, nesting: _Nesting) -> list[Found]:
         from tfpkg.containers.safety import Budget
@@ -198,6 +205,19 @@ def is_small(path: Path) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) < _LARGE_FILE
 
 
+def _is_other_zip(path: Path) -> bool:
+    """Whether a zip file's directory shows that it needn't be read. It may be huge or encrypted."""
+    import zipfile
+
+    if not path.name.endswith(ZIP_SUFFIXES) or not path.is_file():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not any(marks_bundle(n) or may_be_native(n) for n in archive.namelist())
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return False  # Reading it will say what is wrong.
+
+
 def _is_class_path(folder: Path) -> bool:
     contents = survey(folder) if any(folder.glob("*.jar")) else None
     return contents is not None and contents.is_package and not contents.libraries
@@ -227,8 +247,7 @@ def _is_built(package: Package) -> bool:
     if package.metadata.is_for_installer:
         return True
     is_sdist = f"{package.wrapper}PKG-INFO" in package.files
-    has_jars = package.is_jar and any(path.endswith(".jar") for path in package.files)
-    return bool(package.binaries or package.foreign or package.damaged or has_jars) and not is_sdist
+    return bool(package.binaries or package.foreign or package.damaged) and not is_sdist
 
 
 def _left_out(contents: FolderContents, is_package: bool, tarballs: list[Path]) -> Iterator[str]:

@@ -175,12 +175,12 @@ def one_of_each(package: Package, offered: Sequence[Package]) -> tuple[Package, 
 
 
 def _class_path(jar: Package, others: Sequence[Package]) -> tuple[Package, ...]:
-    """A jar's dependencies aren't read, so it goes with the jars that have what it needs."""
-    chosen = [jar]
+    """A jar's dependencies aren't read, so jars and tarballs are chosen by what it needs."""
+    chosen, loose = [jar], [other for other in others if not other.metadata.is_for_installer]
     for user in chosen:  # It grows as it is walked.
         needed = {stem(name) for binary in user.binaries.values() for name in binary.dynamic.needed}
         needed -= {stem(path) for each in chosen for path in each.binaries}
-        suppliers = [o for o in others if o.is_jar and not needed.isdisjoint(map(stem, o.binaries))]
+        suppliers = [o for o in loose if not needed.isdisjoint(map(stem, o.binaries))]
         chosen += one_of_each(jar, suppliers)
     return tuple(chosen[1:])
 

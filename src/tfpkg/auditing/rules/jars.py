@@ -21,7 +21,7 @@ def check(audit: Audit) -> Iterator[Result]:
     if inner := [path for path in package.files if path.endswith(".jar")]:
         yield rule.skip(
             f"{count(len(inner), 'jar')} inside it went unopened ({some(inner)}); unzip it, and "
-            "audit the folder"
+            "give them to tfpkg"
         )
     elif not (package.binaries or package.foreign or package.damaged):
         yield rule.skip(
