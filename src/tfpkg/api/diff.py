@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -148,7 +149,11 @@ def _candidates(run: Run, given: Given, new: _Side, remarks: list[str]) -> Itera
         return
     source = run.parse(given)
     contents = survey(given)
-    for each in contents.archives if contents and not contents.is_package else [given]:
+    held: Sequence[Given] = contents.archives if contents and not contents.is_package else [given]
+    with suppress(InputError):  # It is reported when the package is judged.
+        if os.path.isfile(given) and (found := run.bundles.targets(Path(given))):
+            held = [each.path for each in found]
+    for each in held:
         name = Path(each).name if isinstance(source, Path) else str(source)
         yield _Candidate(name, partial(run.target, each))
 

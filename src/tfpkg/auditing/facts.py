@@ -164,4 +164,6 @@ def _named_libraries(binary: Binary) -> list[tuple[str, bool]]:
 def _form(package: Package) -> str:
     if package.installed:
         return "environment"
+    if package.is_jar:
+        return "jar"
     return "wheel" if package.is_wheel else package.container
