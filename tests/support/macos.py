@@ -1,7 +1,9 @@
 """Small Mach-O files, made with clang and lld and no SDK."""
 
+import re
 import struct
 import subprocess
+from pathlib import Path
 
 from support.build import make_wheel
 
@@ -46,7 +48,11 @@ def compile_macho(
     compiled = path.with_name(f"{path.name}.o")
     system = stub_library(path.with_name(f"{path.name}.tbd"), LIBSYSTEM, _LIBSYSTEM_SYMBOLS)
     command = ["clang", "-target", f"{arch}-apple-macos{minos}", "-c", "-x", language, "-"]
-    subprocess.run([*command, "-fno-exceptions", "-o", compiled], input=source.encode(), check=True)
+    subprocess.run(
+        [*command, "-nostdinc", "-fno-exceptions", "-o", compiled],
+        input=source.encode(),
+        check=True,
+    )
     command = [linker, f"-{kind}", "-arch", arch, "-platform_version", "macos", minos, minos]
     if kind == "dylib":
         command += ["-install_name", install_name or f"@rpath/{path.name}"]
@@ -77,3 +83,39 @@ def objdump(path, *flags):
 def without_dyld_info(data):
     """A thin file as linkers wrote it before macOS 10.6, with only a symbol table to go by."""
     return data.replace(struct.pack("<II", 0x80000022, 48), struct.pack("<II", 0x7FFF, 48), 1)
+
+
+def tables_of(binary):
+    """What tfpkg has read of a thin file, in the form of `llvm_tables`."""
+    [facts] = binary.macho.slices
+    special = {0: "this-image", -1: "main-executable", -2: "flat-namespace", -3: "weak"}
+    imports = {
+        (special.get(ordinal) or group.library.partition(".")[0], name)
+        for ordinal, group in zip(facts.ordinals, binary.dynamic.imports, strict=True)
+        for name in group.names
+    }
+    return imports, set(binary.dynamic.exports.get("", ())), set(facts.reexports)
+
+
+def llvm_tables(path):
+    """The strong imports, each with its library's short name; the definitions; the re-exports."""
+    trie = objdump(path, "--exports-trie")
+    exports = set(re.findall(r"^0x\w+ +_?(\S+)", trie, re.MULTILINE))
+    reexports = set(re.findall(r"^\[re-export\] _?(\S+) (?!.*from unknown)", trie, re.MULTILINE))
+    if chained := objdump(path, "--chained-fixups").partition("dyld chained import[0]")[2]:
+        pattern = r"ordinal = \S+ \((.*)\)\n +weak_import = 0\n +name_offset = \d+ \((.*)\)"
+        rows = re.findall(pattern, chained)
+    else:
+        # LLVM marks no lazy bind as weak, but the symbol table does.
+        listed = subprocess.check_output(
+            ["llvm-nm-19", "-x", "--undefined-only", "--format=darwin", path], text=True
+        )
+        symbols = (line.split() for line in listed.splitlines() if " " in line)
+        weak = {fields[-1] for fields in symbols if int(fields[3], 16) & 0x40}
+        lines = objdump(path, "--bind", "--lazy-bind").replace(" (weak_import)", "").splitlines()
+        rows = [line.split()[-2:] for line in lines if line.startswith("__")]
+        rows = [row for row in rows if row[1] not in weak]
+    imports = {(Path(library).name.partition(".")[0], n.removeprefix("_")) for library, n in rows}
+    anywhere = ("this-image", "flat-namespace", "weak")
+    own = {(library, name) for library, name in imports if library in anywhere and name in exports}
+    return imports - own, exports, reexports

@@ -28,11 +28,20 @@ _STANDARD_CXX = (
 # A template of the standard library, made for another library's type, is that library's to define.
 _FOREIGN_TYPE = r"10tensorflow|3tsl|3xla|4absl|6google|5Eigen|N3c10|N2at|__cxx11"
 _SYSTEM_C = (
-    r"__cxa_|__gxx_|__dynamic_cast$|_Unwind_|dyld_stub_binder$|_tlv_|_{0,2}objc_|sel_|OBJC_\w+\$_NS"
-    r"|_{0,2}k?(?:CF|NS|Sec|SSL[A-Z]|SC|IO)[A-Za-z]|_*(?:dispatch|os|xpc)_"
-    r"|(?:in|de)flate|gz[a-z]|crc32|adler32|(?:un)?compress|zlib|zError|(?:lib)?iconv"
+    # The runtimes of C++, Objective-C and Swift.
+    r"__cxa_|__gxx_|__dynamic_cast$|_Unwind_|dyld_stub_binder$|_tlv_|_*(?:objc|swift)_|sel_"
+    r"|(?:class|object|method|protocol)_[a-z]+[A-Z]|OBJC_[A-Z]+_\$_[A-Z]{2}|_*(?:dispatch|os|xpc)_"
+    # Apple's frameworks, by the prefixes of their names.
+    r"|_*k?(?:AV|Audio|BNNS|CA|CF|CG|CM|CT|CV|DA|IO|LS|MPS|MTL|NS|OS|SC|SSL|Sec|UT|VT)[A-Z][A-Za-z]"
+    r"|cblas_|vDSP_|vImage"
+    # The libraries in /usr/lib that those frameworks load.
+    r"|(?:in|de)flate|gz[a-z]|crc32|adler32|(?:un)?compress|zlib|zError|BZ2_|lzma_|(?:lib)?iconv"
+    r"|res_9_|sqlite3_|xml[A-Z]|XML_|archive_|gss_|krb5_|sasl_|ldap_|ber_|pam_"
 )
-"""The C names of the runtimes and frameworks that every Python on a Mac has loaded."""
+"""How the C names look that a process on a Mac has, whether or not a binary links their library.
+
+A flat look-up finds them there, and released op packages rely on that.
+"""
 
 
 def is_system_path(path: str) -> bool:
