@@ -159,7 +159,7 @@ def test_a_damaged_library_fails_and_the_rest_is_judged(tmp_path):
 
 def test_other_platforms_are_skipped(tmp_path):
     pe = b"MZ".ljust(60, b"\0") + (64).to_bytes(4, "little") + b"PE\0\0".ljust(64, b"\0")
-    files = {"a.dylib": b"\xcf\xfa\xed\xfe".ljust(128, b"\0"), "a.dll": pe}
+    files = {"a.dylib": b"\xce\xfa\xed\xfe".ljust(128, b"\0"), "a.dll": pe}
     [target] = tfpkg.audit(make_wheel(tmp_path, files)).targets
     [skip] = target.skipped
     assert "Mach-O" in skip.reason and "PE" in skip.reason

@@ -108,8 +108,9 @@ def test_a_plain_folder_is_read_without_following_links_or_opening_pipes(tmp_pat
 
 def test_other_platforms_binaries_are_foreign_and_not_damaged(tmp_path):
     pe = b"MZ".ljust(60, b"\0") + (64).to_bytes(4, "little") + b"PE\0\0"
-    package = read(make_wheel(tmp_path, {"a.so": b"\xcf\xfa\xed\xfe" + bytes(99), "b.pyd": pe}))
-    assert (package.foreign, package.damaged) == ({"a.so": "Mach-O", "b.pyd": "PE"}, {})
+    package = read(make_wheel(tmp_path, {"a.so": b"\xce\xfa\xed\xfe" + bytes(99), "b.pyd": pe}))
+    kinds = {"a.so": "32-bit or big-endian Mach-O", "b.pyd": "PE"}
+    assert (package.foreign, package.damaged) == (kinds, {})
 
 
 def test_texts_are_kept_on_request_and_metadata_is_neither_scanned_nor_linked(tmp_path):

@@ -35,9 +35,13 @@ def locked(name):
 
 
 def real_package(prefix):
-    """The one file of the packages*.tsv tables whose name starts with `prefix`."""
+    """The one file of the packages*.tsv tables whose name starts with `prefix`.
+
+    A wheel for macOS counts only if the prefix fits no other file.
+    """
     tables = sorted(Path(__file__).parent.glob("packages*.tsv"))
-    [row] = [row for path in tables for row in table(path.name) if row["file"].startswith(prefix)]
+    rows = [row for path in tables for row in table(path.name) if row["file"].startswith(prefix)]
+    [row] = [row for row in rows if "macosx" not in row["file"]] or rows
     path = STORE / row["file"]
     with locked(row["file"]):
         if not path.exists():

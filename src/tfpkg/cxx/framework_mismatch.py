@@ -24,6 +24,7 @@ _OTHER_HEADERS = {
     Cause.STATUS_TYPE,
     Cause.NAMESPACE_MOVED,
     Cause.SIGNATURE_CHANGED,
+    Cause.WRONG_LIBRARY,
 }
 """The causes that prove other headers. A compiler's or linker's flag can bring about the rest."""
 _OTHER_EXPORTS = {Cause.ABSENT, Cause.CUDA_STUB}

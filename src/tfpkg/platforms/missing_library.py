@@ -11,11 +11,11 @@ from tfpkg.auditing.base import (
     LinkedBinary,
 )
 from tfpkg.core.findings import Mismatch
-from tfpkg.core.text import some
+from tfpkg.core.text import count, some
 from tfpkg.cxx.framework_mismatch import Pairing
 from tfpkg.ecosystems.known import admits
 from tfpkg.frameworks.base import accelerators
-from tfpkg.model.binary import is_named_as_library, stem
+from tfpkg.model.binary import Cause, is_named_as_library, stem
 from tfpkg.model.link import Missing
 from tfpkg.model.package import Metadata, same_name
 from tfpkg.platforms.unprovided import versions_among
@@ -48,15 +48,19 @@ def diagnose(
     """`namesakes` are the locations that packages list for any version of the library."""
     exact = [at for at in namesakes if posixpath.basename(at) == missing.file_name]
     elsewhere = next(filter(audit.prefix.binary, exact), None)
+    if other_machine := _for_another_machine(audit, linked, missing, elsewhere):
+        return other_machine
     if missing.search.rejected:
         remedy = _reinstall(audit, [*missing.search.rejected])
         return WhyMissing("but the file of that name can't be loaded", remedy)
     if "/" in missing.name and not audit.platform.is_anchored(missing.name):
-        steps = "Give that library a soname (-Wl,-soname), link it again, and ship it."
+        steps = f"{audit.platform.advice.name_library}, link it again, and ship it."
         remedy = cures.rebuild(audit, linked.path, steps)
         return WhyMissing("a path on the machine that built it", remedy)
     if elsewhere:
-        return _out_of_reach(audit, linked, missing, elsewhere)
+        return _of_other_release(audit, linked, missing, elsewhere) or _out_of_reach(
+            audit, linked, missing, elsewhere
+        )
     for other in audit.against:
         if stem(missing.name) in map(stem, filter(is_named_as_library, other.damaged)):
             remedy = f"Download or install {other.label} again."
@@ -75,25 +79,68 @@ def diagnose(
     return WhyMissing("which is found nowhere", _install(audit, linked, missing.name))
 
 
+def _for_another_machine(
+    audit: Audit, linked: LinkedBinary, missing: Missing, elsewhere: str | None
+) -> WhyMissing | None:
+    location, machine = next(iter(missing.search.rejected), elsewhere), linked.binary.machine
+    binary = audit.prefix.binary(location) if location else None
+    if location is None or binary is None or machine in binary.machines:
+        return None
+    verb = "Install" if cures.is_for_user(audit) else "Audit against"
+    remedy = f"{verb} packages for {machine}."
+    if audit.prefix.owner(location) is audit.package and not audit.package.installed:
+        remedy = f"Ship a build of {missing.file_name} for {machine}."
+    problem = f"but the one given is for {' and '.join(binary.machines)}, not {machine}"
+    return WhyMissing(problem, remedy, causes=("wrong-machine",))
+
+
+def _of_other_release(
+    audit: Audit, linked: LinkedBinary, missing: Missing, location: str
+) -> WhyMissing | None:
+    """The reason if the framework's file of that name lacks the symbols that are sought in it.
+
+    An RPATH to it would cure nothing then. Only Mach-O files say which symbols those are.
+    """
+    user, found = audit.prefix.binary(missing.needed_by), audit.prefix.binary(location)
+    pairing, name, machine = Pairing.of(audit, linked), missing.file_name, linked.binary.machine
+    user, found = user and user.for_machine(machine), found and found.for_machine(machine)
+    if not (pairing and user and found and found.macho and audit.framework.owns_library(name)):
+        return None
+    facts = found.macho.slices[0]
+    if any(dylib.is_reexported for dylib in facts.dylibs):
+        return None
+    wanted = (each for g in user.dynamic.imports if g.library == name for each in g.names)
+    lacking = [
+        each for each in wanted if not (found.dynamic.defines(each) or each in facts.reexports)
+    ]
+    if not lacking:
+        return None
+    mismatch = pairing.by_symbols({Cause.WRONG_LIBRARY}, lacking, ())
+    problem = (
+        f"which {pairing.installation.label} doesn't load under that name; its file also lacks "
+        f"{count(len(lacking), 'symbol')} that it once had"
+    )
+    return WhyMissing(problem, mismatch.remedy if mismatch else None, mismatch)
+
+
 def _out_of_reach(
     audit: Audit, linked: LinkedBinary, missing: Missing, location: str
 ) -> WhyMissing:
-    binary, machine = audit.prefix.binary(location), linked.binary.machine
-    if binary and binary.machine != machine:
-        problem = f"but the one given is for {binary.machine}, not {machine}"
-        verb = "Install" if cures.is_for_user(audit) else "Audit against"
-        return WhyMissing(problem, f"{verb} packages for {machine}.")
     way = posixpath.relpath(*map(posixpath.dirname, (location, missing.needed_by)))
     origin, variable = audit.platform.origin, audit.platform.library_path_variable
     entry = origin if way == "." else f"{origin}/{way}"
     remedy = f"Add the RPATH entry {entry}, or run {cures.repair(audit)}."
+    where = "where no RPATH leads"
+    if not audit.platform.uses_search_path(missing.name):
+        remedy = f"Name it {entry}/{missing.file_name} instead, or run {cures.repair(audit)}."
+        where = "where that name doesn't lead"
     if cures.is_for_user(audit):
         folder = posixpath.dirname(location)
         remedy = f"Run {cures.repair(audit)}, or put {folder} on {variable}."
         listed = audit.conditions.variables.get(variable, "").split(":")
         if posixpath.normpath(folder) in map(posixpath.normpath, listed):
             remedy = f"It loads only while {variable} has that folder. Run {cures.repair(audit)}."
-    return WhyMissing(f"which is at {audit.prefix.show(location)}, where no RPATH leads", remedy)
+    return WhyMissing(f"which is at {audit.prefix.show(location)}, {where}", remedy)
 
 
 def _of_another_build(audit: Audit, linked: LinkedBinary, missing: Missing) -> WhyMissing | None:

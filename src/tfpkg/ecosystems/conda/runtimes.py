@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 _CONTENTS = {
-    "libgcc": r"lib(gcc_s|gomp|atomic|quadmath|itm)\.",
+    "libgcc": r"lib(gcc_s|gomp|atomic|quadmath|itm)\.|libomp\.dylib",
     "libstdcxx": r"libstdc\+\+\.",
-    "libgfortran": r"lib(gfortran|quadmath)\.",
+    "libgfortran": r"lib(gfortran|quadmath)\.|lib(gcc_s|g?omp)[.\d]*\.dylib",
+    "libcxx": r"libc\+\+(abi)?\.|libunwind\.",
     "libgomp": r"libgomp\.",
 }
 _NAME = re.compile(rf"({'|'.join(_CONTENTS)})(-ng|\d)?")

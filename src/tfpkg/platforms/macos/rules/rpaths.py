@@ -27,6 +27,7 @@ from tfpkg.platforms.rpaths.check import (
 from tfpkg.repair.base import Edit, RepairContext, Unrepaired
 
 _DUPLICATE_REMEDY = "Run {}, or pass each -rpath to the linker only once."
+_FIRST_SDK_WITH_DISTINCT_LIBRARIES = (15,)
 LINUX_ORIGINS = ("$ORIGIN", "${ORIGIN}")
 
 RPATH_DUPLICATE = Rule(
@@ -36,7 +37,7 @@ RPATH_DUPLICATE = Rule(
     remedy=_DUPLICATE_REMEDY.format(repair_command()),
     explanation="macOS 15.4 and later refuse such a binary with `duplicate LC_RPATH`, although "
     "older ones load it. Only the very same text counts, so `@loader_path` beside "
-    "`@loader_path/` is no fault.",
+    "`@loader_path/` is no fault. A library that is linked twice is refused in the same way.",
     stops_loading=True,
 )
 
@@ -71,6 +72,7 @@ def check(audit: Audit) -> Iterator[Result]:
         return  # Both builders are about to drop duplicates, and to rewrite install names.
     for linked in audit.binaries:
         yield from _duplicates(audit, linked)
+        yield from _repeated_libraries(audit, linked)
         yield from _needs_outside(audit, linked)
         yield from _own_name(audit, linked)
 
@@ -102,6 +104,27 @@ def _duplicates(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
                 details=[f"{audit.prefix.show(library.location)} repeats {some(entries)}"],
                 remedy=f"Replace {source or library.name} with a newer build, or repair it.",
             )
+
+
+def _repeated_libraries(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
+    """dyld refuses these too, but only in a binary that was built with a new enough SDK."""
+    sdks = {
+        name: each.sdk
+        for each in slices_in_use(audit, linked)
+        for name, times in Counter(dylib.install_name for dylib in each.dylibs).items()
+        if times > 1
+    }
+    if sdks:
+        is_fatal = max(sdks.values()) >= _FIRST_SDK_WITH_DISTINCT_LIBRARIES
+        when = "" if is_fatal else " once it is built with a newer SDK"
+        yield RPATH_DUPLICATE.at(
+            linked.path,
+            f"links {some(sdks)} more than once, which new releases of macOS refuse{when}",
+            causes=["library"],
+            subjects=sdks,
+            severity=None if is_fatal else Severity.WARNING,
+            remedy=cures.rebuild(audit, linked.path, "Pass each library to the linker only once."),
+        )
 
 
 def _duplicate_remedy(audit: Audit, path: str) -> str:
