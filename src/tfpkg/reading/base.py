@@ -26,5 +26,5 @@ class ScanRequest:
     folders: tuple[str, ...] = ()
     """Build folders known beforehand, besides those that are recognised by their spelling."""
     in_full: bool = True
-    """False for a library that is only linked to. Its hash and its build paths are left out then,
-    and of its GPU code only the first kernel is read, so that most of its bytes are never read."""
+    """False for a library that is only linked to. Its hash, strings and build paths are left out
+    then, and of its GPU code only the first kernel is read, so most of its bytes are never read."""

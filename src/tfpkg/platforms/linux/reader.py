@@ -115,7 +115,7 @@ def _read_elf(elf: ElfFile, request: ScanRequest) -> Binary | Foreign:
         compilers=_compilers(elf),
         fatbins=read_fatbins(elf, in_full=request.in_full),
         paths=scan_binary(elf, request.folders) if request.in_full else PathScan(),
-        strings=_strings(elf, request.strings),
+        strings=_strings(elf, request.strings) if request.in_full else (),
         thread_locals=thread_locals,
         protos=protos,
         layout=layout,
