@@ -7,10 +7,12 @@ import zipfile
 import pytest
 
 import tfpkg
+from support import fake_macos_tensorflow as on_macos
 from support.build import Symlink, compile_library, errors, findings, make_tar, run_tfpkg
 from support.corpus import real_package
 from support.fake_tensorflow import SONAME, framework_files, op_library, tensorflow_wheel
 from support.jars import LINUX, MANIFEST, jvm_error, loader_class, make_jar
+from support.macos import compile_macho, make_fat
 from support.reading import write_zip
 
 ARM = "org/demo/native/linux-aarch64"
@@ -153,6 +155,33 @@ def test_each_platform_is_judged_beside_its_own(tmp_path):
         assert [verdicts(report)[path] for path in files] == [True, False, on_arm, None, None, None]
         assert {finding.rule for finding in report.findings} == {"symbol-undefined"}
         assert any(re.match("Windows.*ops.dll", skip.reason) for skip in report.skipped)
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_macos_is_judged_in_the_same_jar_as_linux(tmp_path, is_sound):
+    slices = [
+        on_macos.op_library(tmp_path / f"{arch}/_ops.so", is_sound=is_sound, arch=arch)
+        for arch in ("x86_64", "arm64")
+    ]
+    files = {
+        "darwin/_ops.so": make_fat(tmp_path / "fat/_ops.so", *slices),
+        "linux/_ops.so": op_library(tmp_path),
+    }
+    on_macos.framework_files(tmp_path)
+    given = {f"macosx-arm64/{on_macos.FRAMEWORK}": tmp_path / "tensorflow" / on_macos.FRAMEWORK}
+    given[FRAMEWORK] = framework(tmp_path)
+    report = target(make_jar(tmp_path / "a.jar", files), make_jar(tmp_path / "tf.jar", given, "tf"))
+    assert verdicts(report) == {"darwin/_ops.so": is_sound, "linux/_ops.so": True}
+    assert [f.subjects for f in report.findings] == ([] if is_sound else [(on_macos.ABSENT,)])
+
+
+@pytest.mark.parametrize("home", ["@rpath", "@loader_path/deps"])
+def test_a_helper_on_macos_is_found_by_its_path_or_by_the_order_of_loading(tmp_path, home):
+    helper = compile_macho(tmp_path / "libh.dylib", "int h;", install_name=f"{home}/libh.dylib")
+    jni = compile_macho(tmp_path / "a.jnilib", "extern int h; int f(void) { return h; }", helper)
+    report = target(make_jar(tmp_path / "a.jar", {"a.jnilib": jni, "deps/libh.dylib": helper}))
+    assert all(verdicts(report).values())
+    assert [f.causes for f in report.findings] == ([("load-order",)] if home == "@rpath" else [])
 
 
 def test_a_jar_without_a_native_library_does_not_pass_as_checked(tmp_path):

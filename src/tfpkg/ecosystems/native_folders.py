@@ -94,13 +94,20 @@ def jar_layout(
 
 
 def _places(jar: Package, paths: Sequence[str]) -> dict[str, str]:
-    """If a search path leads from one folder of the jar to another, the tree must be kept."""
+    """If a library leads the loader from one folder of the jar to another, the tree is kept."""
     folders = {posixpath.dirname(path) for path in paths}
     for path in paths:
         origin = posixpath.dirname(path)
-        for entry in jar.binaries[path].dynamic.search_path:
+        for entry in _folders_named_by(jar.binaries[path]):
             if anchor := _OWN_FOLDER.match(entry):
                 reached = posixpath.normpath(f"/{origin}{entry[anchor.end() :]}").lstrip("/")
                 if reached != origin and reached in folders:
                     return {path: path for path in paths}
     return {path: posixpath.basename(path) for path in paths}
+
+
+def _folders_named_by(binary: Binary) -> list[str]:
+    """Its search path, and the folders of the libraries that it needs by a path."""
+    dylibs = binary.macho.slices[0].dylibs if binary.macho else ()
+    needs = (*binary.dynamic.needed, *(dylib.install_name for dylib in dylibs))
+    return [*binary.dynamic.search_path, *map(posixpath.dirname, needs)]
