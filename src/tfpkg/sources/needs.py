@@ -28,7 +28,9 @@ def lacking_libraries(
         for p in (*present, package)
         for path, binary in p.binaries.items()
     }
-    in_hand = frameworks_in(registry, present)
+    # No other requirement will bring the libraries of a framework that is here, or in an extra.
+    optional = [framework_of(registry, d.name) for d in package.metadata.depends if d.optional]
+    settled = [*frameworks_in(registry, present), *filter(None, optional)]
     wanted = [
         (name, b.is_executable and package.is_conda)
         for b in package.binaries.values()
@@ -38,11 +40,10 @@ def lacking_libraries(
     while wanted:
         needed, by_program = wanted.pop()
         name = basename(needed)
-        is_frameworks = any(framework.owns_library(name) for framework in in_hand)
+        is_frameworks = any(framework.owns_library(name) for framework in settled)
         if name in libraries and (by_program or not is_frameworks):
             wanted += {(each, by_program) for each in libraries[name].dynamic.needed} - seen
             seen.update(wanted)
-        # If a framework in hand lacks one of its own libraries, no other package will have it.
         elif not (is_frameworks or name in libraries or name in names):
             lacking.add(name)
     return {
@@ -85,7 +86,7 @@ def is_stood_in_for(registry: Registry, name: str, packages: Collection[Package]
     """Whether `name` asks for a framework that is among the packages, under whatever name.
 
     conda's C++ libraries count too, since a framework that was fetched beside them could hide them
-    behind its own copies. They don't if a package needs a library that only the Python part has.
+    behind its own copies.
     """
     framework = framework_of(registry, name)
     if framework is None or not framework.owns_package(name):
@@ -93,11 +94,7 @@ def is_stood_in_for(registry: Registry, name: str, packages: Collection[Package]
     if framework in frameworks_in(registry, packages):
         return True
     parts = (p for p in packages if p.is_conda and framework.owns_part(p.metadata.name))
-    if not any(framework.owns_library(basename(path)) for p in parts for path in p.binaries):
-        return False
-    needed = {name for p in packages for b in p.binaries.values() for name in b.dynamic.needed}
-    own = filter(framework.owns_library, needed)
-    return not any(framework.owns_package(framework.package_of(library)) for library in own)
+    return any(framework.owns_library(basename(path)) for p in parts for path in p.binaries)
 
 
 def left_out(metadata: Metadata) -> Package:

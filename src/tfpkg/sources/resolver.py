@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from tfpkg.sources.errors import ResolveError
 from tfpkg.sources.pypi import Wheels
 from tfpkg.sources.pypi.depends import WheelDependencies, requirements
 from tfpkg.sources.request import Resolution, ResolveRequest
-from tfpkg.sources.specs import CondaSpec, PipSpec, Spec, pip_name
+from tfpkg.sources.specs import CondaSpec, PipSpec, Spec, conda_spec, pip_name
 from tfpkg.sources.store import Store
 from tfpkg.sources.system import System, this_machine, why_unsuited
 
@@ -132,17 +132,38 @@ class Resolver:
     def _conda_depends(
         self, request: ResolveRequest, wheels: Sequence[Package]
     ) -> CondaDependencies:
+        specs = [spec for spec in request.specs if isinstance(spec, CondaSpec)]
         return CondaDependencies(
             registry=self._registry,
             conda=self._conda,
             system=request.system,
             target=request.target,
             given=(*request.given, *wheels),
-            specs=[spec for spec in request.specs if isinstance(spec, CondaSpec)],
+            specs=[*specs, *self._python_halves(request, specs)],
             channels=request.channels,
             oldest=request.oldest,
             extras=request.extras,
         )
+
+    def _python_halves(
+        self, request: ResolveRequest, specs: Sequence[CondaSpec]
+    ) -> Iterator[CondaSpec]:
+        """The Python package that goes with C++ libraries that were given alone.
+
+        It is wanted only if the target links a library of that package, and a channel has it.
+        """
+        needed = {name for b in request.target.binaries.values() for name in b.dynamic.needed}
+        named = [*needs.provided_names([request.target, *request.given]), *(s.name for s in specs)]
+        for part in (package.metadata for package in request.given if request.declared):
+            framework = needs.framework_of(self._registry, part.name) if part.is_conda else None
+            if framework is None or any(map(framework.owns_package, named)):
+                continue
+            homes = map(framework.package_of, filter(framework.owns_library, needed))
+            for name in set(filter(framework.owns_package, homes)):
+                stated = (conda_spec(each.text) for each in part.depends if each.name == name)
+                spec = next(stated, CondaSpec(name, f" =={part.version}"))
+                if self._conda.search(spec, request.system, channels=request.channels):
+                    yield spec
 
 
 def _check_extras(request: ResolveRequest) -> None:
