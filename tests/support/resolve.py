@@ -64,8 +64,10 @@ class Registry:
 
 def publish(channel, name, version, files=None, *, subdir="linux-64", depends=(), **fields):
     """`fields` change the channel's record only, as a repodata patch does."""
-    path = make_conda(channel / subdir, files or {}, name=name, version=version, depends=depends)
-    record = {"name": name, "version": version, "build": "0", "build_number": 0, "subdir": subdir}
+    record = {"name": name, "version": version, "build": fields.get("build", "0"), "subdir": subdir}
+    listed = {"depends": depends, "constrains": fields.get("constrains", ())}
+    path = make_conda(channel / subdir, files or {}, **listed, **record)
+    record |= {"build_number": 0}
     record |= {"depends": list(fields.pop("patched", depends)), "size": path.stat().st_size}
     record |= {"sha256": hashlib.sha256(path.read_bytes()).hexdigest()} | fields
     for folder in {subdir, "noarch"}:
