@@ -76,9 +76,10 @@ def command(
 ) -> None:
     """Say what will fail in each TARGET, why, and the cure.
 
-    A TARGET or PACKAGE is a .conda, .tar.bz2 or .whl, an unpacked package, a library, an installed
-    environment, or a spec such as tensorflow-cpu==2.15.0 or conda-forge::tensorflow=2.19. A TARGET
-    may also be a build's output folder. Nothing in a package is run without --load.
+    A TARGET or PACKAGE is a .conda, .tar.bz2, .whl, jar or tarball, a zip of packages, an unpacked
+    package, a library, an installed environment, or a spec such as tensorflow-cpu==2.15.0 or
+    conda-forge::tensorflow=2.19. A TARGET may also be a build's output folder. Nothing in a
+    package is run without --load.
 
     \b
     tfpkg audit my-ops-1.0-0.conda --resolve

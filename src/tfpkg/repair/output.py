@@ -16,6 +16,8 @@ from tfpkg.core.errors import InputError, UsageError, blaming
 from tfpkg.ecosystems.known import ECOSYSTEMS
 from tfpkg.model.package import FOLDER, Storage
 
+_LONG_SUFFIXES = {".tgz": ".tar.gz", ".txz": ".tar.xz", ".tbz2": ".tar.bz2"}
+
 
 def destination_for(
     source: Path, storage: Storage, output: str | os.PathLike[str] | None
@@ -87,7 +89,8 @@ def copy_other_files(
 def written_container(destination: Path, storage: Storage) -> Container | None:
     """Where an ecosystem has several formats, the suffix of OUT chooses. None for a library."""
     own = CONTAINERS.get(storage.container)
-    named = next((c for c in CONTAINERS.values() if destination.name.endswith(c.suffix)), own)
+    name = destination.stem + _LONG_SUFFIXES.get(destination.suffix, destination.suffix)
+    named = next((c for c in CONTAINERS.values() if name.endswith(c.suffix)), own)
     pair = {storage.container, named.name if named else storage.container}
     if len(pair) > 1 and not any(pair <= set(each.containers) for each in ECOSYSTEMS.values()):
         kind = own.suffix if own else "bare library"
@@ -97,6 +100,8 @@ def written_container(destination: Path, storage: Storage) -> Container | None:
 
 def _names_a_file(path: Path, source: Path, storage: Storage) -> bool:
     if path.exists() or path.name.endswith(tuple(each.suffix for each in CONTAINERS.values())):
+        return True
+    if path.suffix in _LONG_SUFFIXES:
         return True
     if storage.is_bare_library and ".so" in path.suffixes:
         return True
