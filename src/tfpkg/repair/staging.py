@@ -117,12 +117,14 @@ def _apply(edits: list[Edit], originals: Originals, platform: Platform | None, c
     path, package = edits[0].path, originals.package
     if originals.is_file(path):
         shutil.copyfile(originals(path), copy)
-    outline = platform.outline(copy) if platform and copy.exists() else None
+    outline = None
     for index, edit in enumerate(edits):
         try:
             _check_placeholder(edit, edits[:index], package)
             if copy.is_symlink():
                 raise RefusedEditError("another edit has made it a link")
+            if platform and outline is None and copy.exists():
+                outline = platform.outline(copy)
             edit.apply(copy)
             if platform and outline:
                 outline = platform.check_edited(
