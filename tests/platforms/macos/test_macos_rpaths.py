@@ -73,16 +73,18 @@ def test_the_linux_spelling_of_the_own_folder_is_translated(tmp_path, helper):
     assert "replace $ORIGIN/lib with @loader_path/lib" in result.repair.changes[0].summary
 
 
-def test_a_duplicate_is_an_error_also_for_the_package_that_needs_it(tmp_path):
+@pytest.mark.parametrize(("sdk", "loads"), [("0.0", False), ("13.3", True), ("15.4", False)])
+def test_a_duplicate_is_an_error_also_for_the_package_that_needs_it(tmp_path, sdk, loads):
     twice = {"rpaths": ["@loader_path"] * 2, "linker": KEEPS_DUPLICATES}
-    library = compile_macho(tmp_path / "libhelper.dylib", HELPER, **twice)
+    versions = ("-platform_version", "macos", "12.0", sdk)
+    library = compile_macho(tmp_path / "libhelper.dylib", HELPER, *versions, **twice)
     details = {"subdir": "osx-arm64", "depends": ["__osx >=12"]}
     package = make_conda(tmp_path, {"lib/libhelper.dylib": library}, name="helper", **details)
     report = tfpkg.audit(package)
     assert [(f.rule, f.subjects) for f in errors(report)] == [
         ("rpath-duplicate", ("@loader_path",))
     ]
-    assert report.targets[0].binaries[0].loads is False
+    assert report.targets[0].binaries[0].loads is loads
     op = compile_macho(tmp_path / "op.so", USER, library, rpaths=["@loader_path"])
     user = make_conda(tmp_path, {"lib/op.so": op}, **details)
     assert "helper 1.0" in errors(tfpkg.audit(user, against=package))[0].remedy

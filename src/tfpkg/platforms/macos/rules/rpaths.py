@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check, LinkedBinary, repair_command
-from tfpkg.core.findings import Finding, Result, Rule, Severity
+from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
 from tfpkg.core.text import some
 from tfpkg.model.binary import Binary
 from tfpkg.model.macho import Slice
@@ -27,7 +27,7 @@ from tfpkg.platforms.rpaths.check import (
 from tfpkg.repair.base import Edit, RepairContext, Unrepaired
 
 _DUPLICATE_REMEDY = "Run {}, or pass each -rpath to the linker only once."
-_FIRST_SDK_WITH_DISTINCT_LIBRARIES = (15,)
+_FIRST_SDK_WITHOUT_REPEATS = (15,)
 LINUX_ORIGINS = ("$ORIGIN", "${ORIGIN}")
 
 RPATH_DUPLICATE = Rule(
@@ -84,26 +84,34 @@ def repeated(slices: Iterable[Slice]) -> list[str]:
 
 def _duplicates(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
     """A library of another package is named too, since nothing else would report it."""
-    if entries := repeated(slices_in_use(audit, linked)):
-        yield RPATH_DUPLICATE.at(
-            linked.path,
-            f"has the LC_RPATH {some(entries)} more than once, which macOS 15.4 and later refuse",
-            subjects=entries,
-            remedy=_duplicate_remedy(audit, linked.path),
-        )
+    slices = slices_in_use(audit, linked)
+    if entries := repeated(slices):
+        message = f"has the LC_RPATH {some(entries)} more than once"
+        yield _duplicate(linked.path, message, slices, _duplicate_remedy(audit, linked.path))
     for library in linked.link.libraries[1:]:
-        entries = repeated(all_slices(library.binary)[:1]) if library.binary else []
+        loaded = all_slices(library.binary)[:1] if library.binary else ()
         package, path = audit.prefix.source(library.location) or (None, "")
-        if entries and package is not audit.package:
+        if (entries := repeated(loaded)) and package is not audit.package:
             owner = package and package.owner(path)
             source = owner.metadata.label if owner else package and package.label
-            yield RPATH_DUPLICATE.at(
-                linked.path,
-                f"needs {library.name}, whose repeated LC_RPATH macOS 15.4 and later refuse",
-                subjects=entries,
-                details=[f"{audit.prefix.show(library.location)} repeats {some(entries)}"],
-                remedy=f"Replace {source or library.name} with a newer build, or repair it.",
-            )
+            message = f"needs {library.name}, with the LC_RPATH {some(entries)} more than once"
+            remedy = f"Replace {source or library.name} with a newer build, or repair it."
+            yield _duplicate(linked.path, message, loaded, remedy)
+
+
+def _duplicate(path: str, message: str, slices: Sequence[Slice], remedy: str) -> Finding:
+    """dyld spares a binary of an old SDK. The libgfortran that it was seen to refuse names none."""
+    sdks = [each.sdk for each in slices if repeated([each])]
+    is_spared = all(any(sdk) and sdk < _FIRST_SDK_WITHOUT_REPEATS for sdk in sdks)
+    spared = "it was built with an SDK before 15, so by dyld's source it still loads"
+    return RPATH_DUPLICATE.at(
+        path,
+        f"{message}, which macOS 15.4 and later {'may refuse' if is_spared else 'refuse'}",
+        subjects=repeated(slices),
+        details=[spared] if is_spared else [],
+        rank=Rank.DECLARATION if is_spared else None,
+        remedy=remedy,
+    )
 
 
 def _repeated_libraries(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
@@ -115,7 +123,7 @@ def _repeated_libraries(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]
         if times > 1
     }
     if sdks:
-        is_fatal = max(sdks.values()) >= _FIRST_SDK_WITH_DISTINCT_LIBRARIES
+        is_fatal = max(sdks.values()) >= _FIRST_SDK_WITHOUT_REPEATS
         when = "" if is_fatal else " once it is built with a newer SDK"
         yield RPATH_DUPLICATE.at(
             linked.path,
