@@ -90,6 +90,15 @@ def test_paths_that_a_rebuild_changes(baseline, before, after):
     assert apply_baseline(rebuilt, baseline).findings == ()
 
 
+def test_a_finding_stays_known_when_a_release_learns_its_cause(baseline):
+    def needing(soname, *causes):
+        return report_of(RULES["library-missing"].at("a.so", "", subjects=[soname], causes=causes))
+
+    write_baseline(needing("liba.so"), baseline)
+    assert not apply_baseline(needing("liba.so", "wrong-machine"), baseline).findings
+    assert apply_baseline(needing("libb.so", "wrong-machine"), baseline).findings
+
+
 def test_a_library_named_after_the_package_s_version_is_followed(baseline):
     def needing(soname, version):
         return report_of(

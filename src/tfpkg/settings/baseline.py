@@ -74,7 +74,11 @@ def _checked(target: TargetReport) -> set[tuple[str, str]]:
 def _apply(target: TargetReport, known: Mapping[Place, list[Known]], waiver: str) -> TargetReport:
     kept, suppressed = [], list(target.suppressed)
     for finding in target.findings:
-        entries = known.get(place_of(target, finding))
+        place = place_of(target, finding)
+        entries = known.get(place)
+        if not entries and faults_of(finding):
+            # An earlier release may have recorded these very subjects without naming a cause.
+            entries = [e for e in known.get(replace(place, causes=()), ()) if e.subjects]
         if not entries:
             kept.append(finding)
         elif change := _change(finding, entries, target.version):
