@@ -10,7 +10,7 @@ from tfpkg.auditing.base import Audit, Check, Conditions, LinkedBinary, Registry
 from tfpkg.auditing.optional import OptionalParts
 from tfpkg.auditing.runtimes import Runtimes
 from tfpkg.core.cache import Cache
-from tfpkg.core.findings import BinaryReport, Finding, Result, Severity, Skip, TargetReport
+from tfpkg.core.findings import BinaryReport, Finding, Rank, Result, Severity, Skip, TargetReport
 from tfpkg.core.log import get_logger
 from tfpkg.cxx.framework_mismatch import describe_framework
 from tfpkg.ecosystems.prefix import Prefix, prefixes_for
@@ -141,7 +141,8 @@ def without_rules(report: TargetReport, names: Collection[str]) -> TargetReport:
 
 def _with_loading_stopped(report: TargetReport, audit: Audit) -> TargetReport:
     errors = (finding for finding in report.findings if finding.severity is Severity.ERROR)
-    stopped = {error.path for error in errors if audit.registry.rules[error.rule].stops_loading}
+    certain = (error for error in errors if error.rank is not Rank.DECLARATION)
+    stopped = {error.path for error in certain if audit.registry.rules[error.rule].stops_loading}
     files = {each.link.libraries[0].location for each in audit.binaries if each.path in stopped}
     verdicts: dict[str, bool | None] = {}
     for linked in audit.binaries if files else ():
