@@ -17,7 +17,8 @@ from support.on_a_mac import ON_A_MAC
 WANTS = "namespace tensorflow { void Trace(int); } void use() { tensorflow::Trace(1); }"
 IMPORT_ALL = """
 import importlib, os, pkgutil, sys, tfpkg
-assert sys.platform == "darwin" and not hasattr(os, "O_TMPFILE") and not os.path.exists("/proc/self")
+assert sys.platform == "darwin" and not hasattr(os, "O_TMPFILE")
+assert not os.path.exists("/proc/self")
 for module in pkgutil.walk_packages(tfpkg.__path__, "tfpkg."):
     if not module.name.endswith("__main__") and ".sweeping." not in module.name:
         importlib.import_module(module.name)

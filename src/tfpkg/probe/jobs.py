@@ -141,7 +141,8 @@ def _retry_with_package(
 ) -> dict[str, Job]:
     """Tries binaries again after their package's own code, and updates `seen`.
 
-    Returns the jobs that succeeded that way. The others keep their first, plainer failure.
+    Returns the jobs that succeeded that way. The others keep their first, plainer failure, unless
+    that was for want of a library which the package opens.
     """
     again = {}
     for each in failed:
@@ -151,8 +152,10 @@ def _retry_with_package(
             opened = tuple(map(str, filter(loaders_of, needed)))
             again[each.path] = replace(_job(action, stage, each), users=users, preloaded=opened)
     for path, result in _run(session, "importing packages", again).items():
-        failure = replace(seen[path], wanted_by_users=result.wanted_by_users)
-        seen[path] = result if result.loaded else failure
+        alone, opened = seen[path], map(os.path.basename, again[path].preloaded)
+        is_further = result.error and any(name in alone.complaint for name in opened)
+        failure = replace(alone, wanted_by_users=result.wanted_by_users)
+        seen[path] = result if result.loaded or is_further else failure
     return {path: job for path, job in again.items() if seen[path].loaded}
 
 

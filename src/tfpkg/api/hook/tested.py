@@ -151,8 +151,9 @@ class _Test:
 
 def _what_the_test_lacks(audit: Audit, used: Sequence[Framework], *, has_python: bool) -> str:
     names = [each.package_name(EcosystemName.CONDA) for each in used]
-    if not has_python and all(map(audit.prefix.provides, names)):
-        names = ["python"]
+    lacking = [name for name in names if not audit.prefix.provides(name)]
+    if not has_python and len(lacking) < len(names):  # A framework would bring Python with it.
+        names = [*lacking, "python"]
     titles = " or ".join(each.title for each in used)
     return f"the test has no Python with {titles}; add {' and '.join(names)} to its requirements"
 

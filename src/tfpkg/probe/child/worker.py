@@ -8,7 +8,6 @@ import importlib.util
 import json
 import os
 import sys
-import traceback
 import types
 from typing import Any, Callable, Dict, Set
 
@@ -95,9 +94,10 @@ def _import_alone(job: Job, steps: Any, journal: Journal) -> None:
 def _import_with_package(job: Job, steps: Any, journal: Journal) -> None:
     journal.note(step="import")
     _run_users(job, journal, lambda: job["module"] in sys.modules)
-    # The package may have failed after it had imported the module.
-    module = sys.modules.get(job["module"]) or importlib.import_module(job["module"])
-    is_this_file = os.path.samefile(module.__file__ or "", job["path"])
+    if job["module"] not in sys.modules:
+        _import_alone(job, steps, journal)
+        return
+    is_this_file = os.path.samefile(sys.modules[job["module"]].__file__ or "", job["path"])
     journal.note(loaded=is_this_file, mapped=sorted(mapped_files() - steps.mapped))
 
 
@@ -134,7 +134,7 @@ def _run_users(job: Job, journal: Journal, is_done: Callable[[], bool]) -> None:
         except ModuleNotFoundError as error:
             journal.note(wanted_by_users=error.name)
         except Exception:
-            traceback.print_exc()
+            continue
     for library in () if is_done() else job["preloaded"]:
         ctypes.CDLL(library)
 
