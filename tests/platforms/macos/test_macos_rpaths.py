@@ -74,7 +74,7 @@ def test_the_linux_spelling_of_the_own_folder_is_translated(tmp_path, helper):
 
 
 @pytest.mark.parametrize(("sdk", "loads"), [("0.0", False), ("13.3", True), ("15.4", False)])
-def test_a_duplicate_is_an_error_also_for_the_package_that_needs_it(tmp_path, sdk, loads):
+def test_a_duplicate_is_reported_also_for_the_package_that_needs_it(tmp_path, sdk, loads):
     twice = {"rpaths": ["@loader_path"] * 2, "linker": KEEPS_DUPLICATES}
     versions = ("-platform_version", "macos", "12.0", sdk)
     library = compile_macho(tmp_path / "libhelper.dylib", HELPER, *versions, **twice)
@@ -87,7 +87,9 @@ def test_a_duplicate_is_an_error_also_for_the_package_that_needs_it(tmp_path, sd
     assert report.targets[0].binaries[0].loads is loads
     op = compile_macho(tmp_path / "op.so", USER, library, rpaths=["@loader_path"])
     user = make_conda(tmp_path, {"lib/op.so": op}, **details)
-    assert "helper 1.0" in errors(tfpkg.audit(user, against=package))[0].remedy
+    [inherited] = findings(tfpkg.audit(user, against=package), "rpath-duplicate")
+    assert inherited.severity == ("note" if loads else "error")
+    assert "helper 1.0" in inherited.remedy
     result, fixed = repaired(package, tmp_path, "lib/libhelper.dylib")
     assert (result.audit.findings, rpaths(fixed), wrong_pages(fixed)) == ((), ["@loader_path"], [0])
 

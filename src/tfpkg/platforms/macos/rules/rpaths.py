@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.auditing import cures
@@ -96,13 +97,13 @@ def _duplicates(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
             source = owner.metadata.label if owner else package and package.label
             message = f"needs {library.name}, with the LC_RPATH {some(entries)} more than once"
             remedy = f"Replace {source or library.name} with a newer build, or repair it."
-            yield _duplicate(linked.path, message, loaded, remedy)
+            finding = _duplicate(linked.path, message, loaded, remedy)
+            # If it loads all the same, this package has nothing to mend.
+            yield replace(finding, severity=Severity.NOTE) if _is_spared(loaded) else finding
 
 
 def _duplicate(path: str, message: str, slices: Sequence[Slice], remedy: str) -> Finding:
-    """dyld spares a binary of an old SDK. The libgfortran that it was seen to refuse names none."""
-    sdks = [each.sdk for each in slices if repeated([each])]
-    is_spared = all(any(sdk) and sdk < _FIRST_SDK_WITHOUT_REPEATS for sdk in sdks)
+    is_spared = _is_spared(slices)
     spared = "it was built with an SDK before 15, so by dyld's source it still loads"
     return RPATH_DUPLICATE.at(
         path,
@@ -112,6 +113,12 @@ def _duplicate(path: str, message: str, slices: Sequence[Slice], remedy: str) ->
         rank=Rank.DECLARATION if is_spared else None,
         remedy=remedy,
     )
+
+
+def _is_spared(slices: Sequence[Slice]) -> bool:
+    """dyld spares a binary of an old SDK. The libgfortran that it was seen to refuse names none."""
+    sdks = (each.sdk for each in slices if repeated([each]))
+    return all(any(sdk) and sdk < _FIRST_SDK_WITHOUT_REPEATS for sdk in sdks)
 
 
 def _repeated_libraries(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
