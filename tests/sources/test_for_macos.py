@@ -7,7 +7,7 @@ import pytest
 
 import tfpkg
 from support.build import SITE, make_conda, make_wheel, run_tfpkg
-from support.macos import compile_macho, make_fat
+from support.macos import compile_macho, make_fat, stub_library
 from support.resolve import resolved, target_file
 from support.several_systems import ARM, BOTH, DYLIB, INTEL, MacLibraries
 from tfpkg.api.compat import compat
@@ -113,6 +113,15 @@ def test_a_pure_wheels_markers_are_the_systems(registry, mac, make_op):
     pure = registry.wheel("pure", "1", tag=ANY, requires=requires)
     registry.wheel("tensorflow", "2.16.0", mac.tensorflow(), tag=ARM)
     assert resolved(make_op(), against=[pure], resolve=True) == ["pure 1", "tensorflow 2.16.0"]
+
+
+def test_the_systems_frameworks_are_sought_in_no_wheel(registry, tmp_path):
+    metal = "/System/Library/Frameworks/Metal.framework/Metal"
+    stub = stub_library(tmp_path / "Metal.tbd", metal, ["_MTLCopyAllDevices"])
+    source = "void MTLCopyAllDevices(); void op(){MTLCopyAllDevices();}"
+    files = {"op/_ops.so": compile_macho(tmp_path / "_ops.so", source, stub)}
+    registry.wheel("other", "1", tag=ANY)
+    assert resolved(make_wheel(tmp_path, files, requires=["other"], tag=ARM), resolve=True) == []
 
 
 def test_a_plug_in_that_requires_no_tensorflow_is_told_to_name_one(make_op):

@@ -15,6 +15,7 @@ from tfpkg.model.binary import Binary, is_named_as_library
 from tfpkg.model.build_path import PathScan
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.package import Package
+from tfpkg.sources.needs import sought_libraries
 
 _PYTHON_FOLDER = re.compile(r"python\d\.\d+t?")
 
@@ -56,7 +57,7 @@ def outline_abi(registry: Registry, package: Package) -> AbiOutline:
         folder, name = posixpath.split(location)
         if binary := prefix.binary(location):
             names = {name, binary.dynamic.soname or name}
-            contents, needed = digests[id(binary)], binary.dynamic.needed
+            contents, needed = digests[id(binary)], sought_libraries(registry, binary)
         else:  # It is damaged, or a link into another package.
             names, contents = {name}, file.link or ""
             needed = (posixpath.basename(contents),) if contents else ()

@@ -7,7 +7,7 @@ from posixpath import basename
 
 from tfpkg.auditing.base import Registry
 from tfpkg.frameworks.base import Framework
-from tfpkg.model.binary import stem
+from tfpkg.model.binary import Binary, stem
 from tfpkg.model.gpu import DRIVER_LIBRARIES
 from tfpkg.model.package import FOLDER, Metadata, Package
 from tfpkg.xla.cuda_packages import SONAME_VERSIONS, library_packages
@@ -34,7 +34,7 @@ def lacking_libraries(
     wanted = [
         (name, b.is_executable and package.is_conda)
         for b in package.binaries.values()
-        for name in b.dynamic.needed
+        for name in sought_libraries(registry, b)
     ]
     seen, lacking = set(wanted), set()
     while wanted:
@@ -42,13 +42,26 @@ def lacking_libraries(
         name = basename(needed)
         is_frameworks = any(framework.owns_library(name) for framework in settled)
         if name in libraries and (by_program or not is_frameworks):
-            wanted += {(each, by_program) for each in libraries[name].dynamic.needed} - seen
+            wanted += {
+                (each, by_program) for each in sought_libraries(registry, libraries[name])
+            } - seen
             seen.update(wanted)
         elif not (is_frameworks or name in libraries or name in names):
             lacking.add(name)
     return {
         name for name in lacking - set(DRIVER_LIBRARIES) if not registry.comes_with_system(name)
     }
+
+
+def sought_libraries(registry: Registry, binary: Binary) -> tuple[str, ...]:
+    """The needed libraries that the loader looks for in packages, by their file names.
+
+    A Mach-O file names those of the system by their paths, and no package can replace them.
+    """
+    if binary.macho is None:
+        return binary.dynamic.needed
+    paths = (each.install_name for each in binary.macho.slices[0].dylibs if not each.is_weak)
+    return tuple(basename(path) for path in paths if not registry.comes_with_system(path))
 
 
 def is_named_after(package: Metadata, libraries: Iterable[str]) -> bool:

@@ -24,7 +24,7 @@ from tfpkg.reading.read import PackageReader, cached_package, read_package
 from tfpkg.registry import REGISTRY
 from tfpkg.sources.conda import Conda
 from tfpkg.sources.listing import PackageRef
-from tfpkg.sources.needs import left_out
+from tfpkg.sources.needs import left_out, sought_libraries
 from tfpkg.sources.store import Store
 
 _CHECKS = with_obstacles_only(REGISTRY)
@@ -116,7 +116,7 @@ def _needed_by(package: Package, users: Sequence[str]) -> frozenset[str]:
     pending = [package.binaries[path] for path in users if path in package.binaries]
     needed: set[str] = set()
     while pending:
-        names = set(pending.pop().dynamic.needed) - needed
+        names = set(sought_libraries(REGISTRY, pending.pop())) - needed
         needed |= names
         pending += [by_name[name] for name in names if name in by_name]
     return frozenset(needed - by_name.keys())
