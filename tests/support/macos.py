@@ -102,7 +102,7 @@ def llvm_tables(path):
     trie = objdump(path, "--exports-trie")
     exports = set(re.findall(r"^0x\w+ +_?(\S+)", trie, re.MULTILINE))
     reexports = set(re.findall(r"^\[re-export\] _?(\S+) (?!.*from unknown)", trie, re.MULTILINE))
-    if chained := objdump(path, "--chained-fixups").partition("dyld chained import[0]")[2]:
+    if chained := objdump(path, "--chained-fixups").partition("dyld chained import")[2]:
         pattern = r"ordinal = \S+ \((.*)\)\n +weak_import = 0\n +name_offset = \d+ \((.*)\)"
         rows = re.findall(pattern, chained)
     else:

@@ -40,8 +40,6 @@ class Slice:
     sdk: tuple[int, ...] = ()
     signature: Signature | None = None
     """None if it isn't signed, or was read only to be linked to."""
-    is_two_level: bool = True
-    """False after -flat_namespace, which makes every import a flat look-up."""
     has_weak_definitions: bool = False
     ordinals: tuple[int, ...] = ()
     """Where dyld looks for each group of the slice's `Dynamic.imports`."""

@@ -200,17 +200,26 @@ def test_libraries_that_reexport_each_other_end_the_search(make, stub, audit):
 
 
 @pytest.mark.parametrize("chained", [False, True])
-def test_weak_imports_and_weak_libraries_may_be_absent(make, stub, audit, chained):
+def test_weak_imports_and_weak_libraries_may_be_absent(make, stub, audit, tensorflow, chained):
     gone, weak = stub("@rpath/libgone.dylib", "_f"), "__attribute__((weak_import))"
     files = {
         "library.so": make("a.so", calls("f"), "-weak_library", gone, chained=chained),
-        "symbol.so": make("a.so", calls("g", attribute=weak), *FLAT, chained=chained),
-        "strong.so": make("a.so", calls("g"), *FLAT, chained=chained),
+        "symbol.so": make("a.so", calls("TF_G", attribute=weak), *FLAT, chained=chained),
+        "strong.so": make("a.so", calls("TF_G"), *FLAT, chained=chained),
     }
     data = make("a.so", calls("f"), gone, chained=chained).read_bytes()
     command = data.index(b"@rpath/libgone.dylib") - 24
     files["needed.so"] = data[:command] + struct.pack("<I", 0x80000018) + data[command + 4 :]
-    assert faults(audit(files)) == {"strong.so": ["_g"], "needed.so": ["_f"]}
+    assert faults(audit(files, tensorflow())) == {"strong.so": ["_TF_G"], "needed.so": ["_f"]}
+
+
+def test_a_flat_c_name_is_unknown_unless_a_library_out_of_sight_has_it(make, audit):
+    files = {"demo/a.so": make("a.so", calls("av_free"), *FLAT)}
+    report = audit(files)
+    [skip] = report.skipped
+    assert loads(report) == {"demo/a.so": None} and "_av_free" in skip.reason
+    [finding] = errors(audit(files | {"demo/libav.dylib": make("libav.dylib", defines("av_free"))}))
+    assert (finding.causes, finding.remedy) == (("underlinked",), "Link with libav.dylib.")
 
 
 def test_the_framework_is_found_by_its_install_name_alone(make, stub, audit, tensorflow):
@@ -278,10 +287,10 @@ def test_the_framework_of_another_processor_is_named(make, stub, audit, tensorfl
 
 def test_the_slices_that_will_be_used_are_judged(tmp_path, make, audit, tensorflow):
     sound = make("a.so", defines("f"))
-    broken = make("a.so", calls("nowhere"), *FLAT, arch="x86_64")
+    broken = make("a.so", calls("_Z4gonev"), *FLAT, arch="x86_64")
     files = {"demo/a.so": make_fat(tmp_path / "a.so", sound, broken)}
     [finding] = errors(audit(files, tag=UNIVERSAL))
-    assert finding.subjects == ("_nowhere",) and "on x86_64" in finding.message
+    assert finding.subjects == ("__Z4gonev",) and "on x86_64" in finding.message
     assert not errors(audit(files))
     assert not errors(audit(files, tensorflow(), tag=UNIVERSAL))
     assert errors(audit(files, tensorflow(arch="x86_64"), tag=UNIVERSAL))

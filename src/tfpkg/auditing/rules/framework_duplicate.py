@@ -11,6 +11,7 @@ from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check, LinkedBinary
 from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
 from tfpkg.frameworks.base import package_init
+from tfpkg.model.link import Loaded
 from tfpkg.model.package import Distribution, EcosystemName, Metadata, Package, plain_name
 
 FRAMEWORK_DUPLICATE = Rule(
@@ -56,10 +57,12 @@ def _bundled(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
     used = next((each for each in linked.link.libraries if each.location in copies), None)
     has_real = bool(installation and installation.entry)
     # Under its own soname, a copy gives way to the library that the import has loaded already.
-    is_fatal = used is not None and (has_real or not framework.owns_library(used.name))
+    is_fatal = used is not None and (has_real or not _may_give_way(audit, linked, used))
     requires = any(framework.owns_package(each.name) for each in owner.depends)
     if not is_fatal and not (copies and (has_real or requires)):
         return
+    if used is None and any(framework.owns_library(n.file_name) for n in linked.link.missing):
+        return  # It finds no copy at all, which `library-missing` reports.
     path = (copies[used.location] if used else next(iter(copies.values()))).path
     effect = (
         f"registers its ops with that, so {framework.title} never sees them"
@@ -79,6 +82,14 @@ def _bundled(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
         severity=None if is_fatal else Severity.WARNING,
         remedy=cures.rebuild(audit, linked.path, steps),
     )
+
+
+def _may_give_way(audit: Audit, linked: LinkedBinary, copy: Loaded) -> bool:
+    """Whether the copy is needed by the framework's own name for it, and not by a path."""
+    names = (n for each in linked.link.libraries for n, need in each.needs.items() if need is copy)
+    # With no Python, nothing loads another copy, so a path to this one does no harm.
+    is_by_name = not audit.prefix.has_python or all(map(audit.platform.uses_search_path, names))
+    return is_by_name and audit.framework.owns_library(copy.name)
 
 
 def _is_frameworks(audit: Audit, linked: LinkedBinary) -> bool:

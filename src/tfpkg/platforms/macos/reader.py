@@ -122,7 +122,6 @@ def _read_slice(image: MachImage, request: ScanRequest) -> tuple[Slice, Dynamic]
         minos=version.minos if version else (),
         sdk=version.sdk if version else (),
         signature=read_signature(image.read, *signature) if signature else None,
-        is_two_level=bool(image.flags & mach.MH_TWOLEVEL),
         has_weak_definitions=bool(image.flags & mach.MH_WEAK_DEFINES),
         ordinals=tuple(ordinals),
         reexports=reexports,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tfpkg.model.link import Faults, Loaded, Missing, Undefined, Unknowns
 from tfpkg.model.macho import MAIN_EXECUTABLE, OWN_IMAGE, WEAK_LOOKUP
 from tfpkg.platforms.macos.dyld.process import DyldProcess, slice_in
-from tfpkg.platforms.macos.dyld.system import is_plain_runtime, is_system_symbol
+from tfpkg.platforms.macos.dyld.system import is_system_symbol
 
 _MAX_REEXPORT_DEPTH = 32
 
@@ -21,8 +21,8 @@ class Surroundings:
     unknowns: Unknowns
     is_programs: Callable[[str], bool]
     """Whether the program that opens the image, such as Python, is known to export a symbol."""
-    may_be_systems: Callable[[str], bool]
-    """Whether nothing but the system's list of names could rule it out as the source of one."""
+    may_be_elsewhere: Callable[[str], bool]
+    """Whether a library that can't be read, the system's or one opened earlier, may have it."""
     has_framework: bool
     """Whether the process imports the framework, if only that were given."""
 
@@ -31,14 +31,14 @@ class Surroundings:
 class _Lookup:
     """A search for some names. Each ends up found, in `unknown`, or still in what is returned."""
 
-    may_be_systems: Callable[[str], bool]
+    may_be_elsewhere: Callable[[str], bool]
     unknown: set[str] = field(default_factory=set)
     _answers: dict[tuple[Loaded, frozenset[str]], set[str]] = field(default_factory=dict)
 
     def lacking(self, names: set[str], image: Loaded, *, is_deep: bool, depth: int = 0) -> set[str]:
         """The names that an image doesn't export. `is_deep` adds the libraries it re-exports."""
         if image.binary is None:
-            return {n for n in names if not (is_system_symbol(n) or self.may_be_systems(n))}
+            return {n for n in names if not (is_system_symbol(n) or self.may_be_elsewhere(n))}
         visit = image, frozenset(names)
         if visit not in self._answers:
             self._answers[visit] = names  # A loop of re-exports finds nothing.
@@ -119,7 +119,7 @@ def _in_library(
         return (set(), names) if is_open else (names, set())
     if provider.binary is None:
         return set(), set()
-    lookup = _Lookup(surroundings.may_be_systems)
+    lookup = _Lookup(surroundings.may_be_elsewhere)
     return lookup.lacking(names, provider, is_deep=True), lookup.unknown
 
 
@@ -128,19 +128,16 @@ def _in_process(
 ) -> tuple[set[str], set[str]]:
     """The undefined and the unknown names of a look-up in the program, or in all its images."""
     rest = {name for name in names if not surroundings.is_programs(name)}
-    lookup = _Lookup(surroundings.may_be_systems)
+    lookup = _Lookup(surroundings.may_be_elsewhere)
     for other in _scope(ordinal, process.visible):
         if rest:
             rest = lookup.lacking(rest, other, is_deep=False)
     if ordinal == MAIN_EXECUTABLE:
         return rest, lookup.unknown
     rest = {name for name in rest if not is_system_symbol(name)}
-    linked = (name for name, need in image.needs.items() if need.binary is None)
-    if not slice_in(image).is_two_level and not all(map(is_plain_runtime, linked)):
-        # -flat_namespace doesn't record which names the linker found in those system libraries.
-        rest = {name for name in rest if not surroundings.may_be_systems(name)}
     absent: list[Missing] = [need for other in process.images for need in other.absent]
     unknown = surroundings.unknowns.may_define(absent, list(rest)) if absent and rest else set()
+    unknown |= set(filter(surroundings.may_be_elsewhere, rest))
     if surroundings.has_framework:
         unknown |= set(filter(surroundings.unknowns.may_be_global, rest))
     return rest - unknown, lookup.unknown | unknown

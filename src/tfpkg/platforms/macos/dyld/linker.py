@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,6 +31,8 @@ from tfpkg.platforms.unprovided import UnprovidedDependencies
 class DyldLinker:
     sees_system = False
     """The system's libraries have no files, even on a Mac."""
+    library_path: tuple[str, ...] = ()
+    """DYLD_LIBRARY_PATH is ignored: a package must load without it."""
 
     def __init__(
         self,
@@ -46,9 +47,6 @@ class DyldLinker:
         )
         self.unprovided = self._unknowns.dependencies
         self._preloads = preloads(prefix, installation, conditions)
-        folders = filter(None, conditions.variables.get("DYLD_LIBRARY_PATH", "").split(":"))
-        self.library_path = tuple(dict.fromkeys(map(os.path.abspath, folders)))
-        self._needs_path = self.library_path if conditions.uses_library_path else ()
         self._unrelocated = prefix.target if conditions.building else None
         """A package whose RPATHs a conda builder has yet to rewrite."""
         self._programs: dict[str, DyldProcess] = {}
@@ -146,7 +144,7 @@ class DyldLinker:
         surroundings = Surroundings(
             unknowns=self._unknowns,
             is_programs=lambda name: not binary.is_executable and self._is_programs(name),
-            may_be_systems=self._may_be_systems,
+            may_be_elsewhere=self._may_be_elsewhere,
             has_framework=not binary.is_executable,
         )
         for image in fresh:
@@ -183,7 +181,6 @@ class DyldLinker:
             executable,
             is_trusted=self._is_trusted,
             path_of=self._search_path,
-            library_path=self._needs_path,
         )
 
     def _search_path(self, facts: Slice, location: str, executable: str | None) -> SearchPath:
@@ -206,8 +203,13 @@ class DyldLinker:
         is_own = system.is_python_symbol if self._prefix.has_python else system.is_jvm_symbol
         return is_own(symbol)
 
-    def _may_be_systems(self, symbol: str) -> bool:
-        return not symbol.startswith(("_Z", "Absl")) and not self._framework.owns_symbol(symbol)
+    def _may_be_elsewhere(self, symbol: str) -> bool:
+        """True of a C name that is neither the framework's nor Python's, and in no given binary."""
+        if symbol.startswith(("_Z", "Absl")) or system.is_python_symbol(symbol):
+            return False
+        given = (b for package in self._prefix.packages for b in package.binaries.values())
+        is_known = any(binary.dynamic.defines(symbol) for binary in given)
+        return not is_known and not self._framework.owns_symbol(symbol)
 
 
 class _UnprovidedOnMacos(UnprovidedDependencies):

@@ -35,12 +35,8 @@ class DyldProcess:
         *,
         is_trusted: Callable[[str], bool],
         path_of: Callable[[Slice, str, str | None], SearchPath],
-        library_path: tuple[str, ...] = (),
     ) -> None:
-        """`is_trusted` says whether the program brings an install name that no package supplies.
-
-        `library_path` has the folders of DYLD_LIBRARY_PATH, if libraries are looked for there.
-        """
+        """`is_trusted` says whether the program brings an install name that no package supplies."""
         self.machine = machine
         self.main_path = SearchPath()
         """The executable's RPATHs, which are tried last for every image."""
@@ -49,7 +45,7 @@ class DyldProcess:
         self.hidden: set[Loaded] = set()
         """Those that were opened with RTLD_LOCAL. The libraries that they need stay visible."""
         self._prefix, self._executable = prefix, executable
-        self._is_trusted, self._path_of, self._library_path = is_trusted, path_of, library_path
+        self._is_trusted, self._path_of = is_trusted, path_of
         self._by_install_name: dict[str, Loaded] = {}
         self._by_file: dict[str, Loaded] = {}
 
@@ -130,7 +126,6 @@ class DyldProcess:
         return falls_back or any(system.is_system_path(f"{at}/x") for at in search.tried)
 
     def _candidates(self, name: str, caller: Loaded) -> Iterator[str]:
-        yield from (f"{folder}/{posixpath.basename(name)}" for folder in self._library_path)
         if name.startswith(RPATH):
             for folder in (*_rpath_stack(caller), *self.main_path.folders):
                 yield f"{folder.rstrip('/')}/{name.removeprefix(RPATH)}"

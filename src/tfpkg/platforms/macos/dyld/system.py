@@ -76,11 +76,6 @@ def is_system_symbol(symbol: str) -> bool:
     return re.match(_SYSTEM_C, symbol) is not None or symbol in _libsystem_symbols()
 
 
-def is_plain_runtime(install_name: str) -> bool:
-    """Whether it is a system library of which `is_system_symbol` knows every name."""
-    return posixpath.basename(install_name).startswith(("libSystem.", "libc++", "libobjc."))
-
-
 @cache
 def _libsystem_symbols() -> frozenset[str]:
     return frozenset(Path(__file__).with_name("libsystem_symbols.txt").read_text("ascii").split())
