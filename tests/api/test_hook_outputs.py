@@ -1,13 +1,13 @@
 """`tfpkg hook` in recipes with several outputs, and in builds that installed in the wrong place."""
 
 import json
-import struct
 import time
 
 import pytest
 
 from support.build import SITE, compile_library, errors, findings, make_wheel, run_tfpkg
 from support.hook import BUILDER, OPENS, USES_DEP
+from support.macos import compile_macho
 
 UNDEFINED = "int planted(void); int call(void) { return planted(); }"
 SPLIT = """
@@ -25,7 +25,6 @@ outputs:
     inherit: compiled
     build: {files: [lib, %s]}
 """
-MACH_O = struct.pack("<8I", 0xFEEDFACF, 0x0100000C, 0, 6, 0, 0, 0, 0)
 
 
 def pip_install(build, root, name, version="1.0", *, is_local=True):
@@ -215,20 +214,24 @@ def test_another_recipes_package_of_the_same_version_is_no_sibling(build):
 
 
 @pytest.mark.parametrize("phase", ["BUILD", "TEST"])
-def test_for_macos_it_says_what_it_did_not_check(build, phase):
+def test_for_macos_it_audits_and_loads_nothing(build, phase):
     entry = f"{SITE}/tensorflow/python/_pywrap_tensorflow_internal.so"
     paths = ["lib/libdemo.dylib", f"{SITE}/demo/_ops.so", entry, "bin/python"]
     library, op, framework, python = files = [build.write(build.prefix / path) for path in paths]
     for file in files:
-        file.write_bytes(MACH_O)
+        source = f"int {'TF_InitKernel' if file == op else 'main'}(void) {{ return 0; }}"
+        compile_macho(file, source, kind="execute" if file == python else "dylib", minos="11.0")
     build.record("tensorflow", framework)
     build.record("python", python)
     if phase == "TEST":
         build.record("demo", library, op, depends=["tensorflow 1.0.*"])
     result = build.run(phase, build_platform="osx-arm64", target_platform="osx-arm64")
     assert (result.exit_status(), result.report.findings) == (0, ())
-    assert "Mach-O" in skips(result) and "lib/libdemo.dylib" in skips(result)
-    assert ("nothing was loaded" in skips(result)) == (phase == "TEST")
+    [target] = result.report.targets
+    assert {binary.path: binary.loads for binary in target.binaries} == dict.fromkeys(
+        paths[:2], True
+    )
+    assert ("macOS" in skips(result)) == (phase == "TEST")
 
 
 def test_conda_builds_test_tells_a_cross_build_only_by_subdir(build):

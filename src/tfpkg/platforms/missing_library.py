@@ -134,6 +134,8 @@ def _out_of_reach(
     if not audit.platform.uses_search_path(missing.name):
         remedy = f"Name it {entry}/{missing.file_name} instead, or run {cures.repair(audit)}."
         where = "where that name doesn't lead"
+        if audit.framework.owns_library(missing.file_name) and Pairing.of(audit, linked):
+            remedy = f"Name it @rpath/{missing.file_name}, which the import has loaded already."
     if cures.is_for_user(audit):
         folder = posixpath.dirname(location)
         remedy = f"Run {cures.repair(audit)}, or put {folder} on {variable}."

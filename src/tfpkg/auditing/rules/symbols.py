@@ -23,7 +23,7 @@ from tfpkg.cxx.abi import (
     string_abi,
 )
 from tfpkg.cxx.framework_mismatch import Pairing
-from tfpkg.cxx.names import namesakes
+from tfpkg.cxx.names import namesakes, qualified_name
 from tfpkg.model.binary import Binary, Cause, Dynamic, Role
 from tfpkg.model.link import Link, Undefined
 from tfpkg.model.package import Metadata
@@ -91,6 +91,14 @@ def check(audit: Audit) -> Iterator[Result]:
 def _unchecked(audit: Audit) -> Iterator[Result]:
     others = [linked for linked in audit.binaries if not linked.unchecked]
     undecided = [b for b in others if b.link.unknown_symbols or b.link.unknown_libraries]
+    if flat := [linked for linked in undecided if _lacks_only_flat_names(audit, linked)]:
+        prefix = audit.platform.symbol_prefix
+        names = some(prefix + symbol.name for b in flat for symbol in b.link.unknown_symbols)
+        yield SYMBOL_UNDEFINED.skip(
+            f"{some(posixpath.basename(b.path) for b in flat)}: no library is named for {names}, "
+            "so macOS or a library that is opened earlier must have it; link that library"
+        )
+        undecided = [linked for linked in undecided if not _lacks_only_flat_names(audit, linked)]
     if not undecided:
         return
     wanted = "packages that weren't given"
@@ -101,6 +109,13 @@ def _unchecked(audit: Audit) -> Iterator[Result]:
         f"{count(len(undecided), 'binary')} {needs} {wanted}, so {its} symbols weren't checked; "
         + how_to_supply(audit)
     )
+
+
+def _lacks_only_flat_names(audit: Audit, linked: LinkedBinary) -> bool:
+    """Whether dyld must seek some C names in all the process, which no audit sees in full."""
+    names = [symbol.name for symbol in linked.link.unknown_symbols]
+    are_foreign = not any(n.startswith("_Z") or audit.framework.owns_symbol(n) for n in names)
+    return linked.binary.macho is not None and are_foreign and not linked.link.unknown_libraries
 
 
 class Diagnoser:
@@ -201,9 +216,13 @@ def _concerns_framework(audit: Audit, fault: _Unbound) -> bool:
     if audit.installation is None:
         return False
     libraries = audit.framework_binaries
+    links_protobuf = any("libprotobuf" in each.name for each in fault.linked.link.libraries)
+    takes_protobuf = audit.framework.exports_abi_libraries and not links_protobuf
     return fault.causes == (Cause.CUDA_STUB,) or any(
         audit.framework.owns_symbol(symbol.name)
+        or audit.framework.owns_library(symbol.expected_in)
         or (audit.framework.exports_abi_libraries and _is_abseils(symbol.name))
+        or (takes_protobuf and qualified_name(symbol.name)[:2] == ("6google", "8protobuf"))
         or (case.offered and any(each.dynamic.defines(case.offered) for each in libraries))
         for symbol, case in fault.cases.items()
     )
