@@ -82,7 +82,11 @@ def _link_inputs(fatbin: Fatbin, beside: Sequence[Fatbin]) -> list[Fatbin]:
     """
     if fatbin.origin is not Origin.COMPILED or any(i.kind is ImageKind.PTX for i in fatbin.images):
         return []
-    return [each for each in beside if each.origin is Origin.LINK_INPUT and each.has_code]
+    inputs = [each for each in beside if each.origin is Origin.LINK_INPUT and each.has_code]
+    # A link gives a cubin only for a GPU that all its inputs run on. Others came ready-made.
+    targets = (Gpu(image.architecture) for image in fatbin.images)
+    is_linked = any(all(any(map(gpu.runs, each.images)) for each in inputs) for gpu in targets)
+    return inputs if is_linked else []
 
 
 def _lacks_only_special_cases(
