@@ -62,6 +62,11 @@ def calls_test_runner(dynamic: Dynamic) -> bool:
     return any(map(_TEST_RUNNER.match, dynamic.imported))
 
 
+def is_bundled(path: str) -> bool:
+    """Whether it lies where auditwheel and delocate copy other projects' libraries."""
+    return posixpath.dirname(path).endswith((".libs", ".dylibs"))
+
+
 def is_named_as_test(path: str) -> bool:
     return _TEST_PATH.search(path) is not None
 

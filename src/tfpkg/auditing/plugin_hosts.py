@@ -88,8 +88,12 @@ class PluginHosts:
         """The undefined symbols that a program which opens this library could supply."""
         if not self._may_want_host(linked):
             return []
+        # The host may well have its own copy of a library that the wheel bundles, such as MPI.
+        is_plugin = evidence.has_plugin_entry(linked.binary.dynamic)
         libraries = [
-            k.binary.dynamic for k in self._package.kin(linked) if not k.binary.is_executable
+            each.binary.dynamic
+            for each in self._package.kin(linked)
+            if not each.binary.is_executable and not (is_plugin and evidence.is_bundled(each.path))
         ]
         return [
             symbol

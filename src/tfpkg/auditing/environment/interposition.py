@@ -20,7 +20,7 @@ SYMBOL_INTERPOSED = Rule(
     "symbol-interposed",
     Severity.WARNING,
     "a library's calls to its own functions bind to the framework's copies",
-    remedy="Import the other package before TensorFlow.",
+    remedy="Import the other package before the framework.",
     explanation="TensorFlow exports the libraries that it bundles, such as LLVM and zstd. The "
     "loader takes the first definition that it finds, so another copy of such a library that is "
     "loaded later calls into TensorFlow's. If the two are of different releases, that crashes with "

@@ -31,7 +31,7 @@ REQUIREMENT_UNMET = Rule(
     Severity.ERROR,
     "an installed package is outside what the framework or its plug-in can work with",
     remedy="Install a version that fits, with the command in the finding.",
-    explanation="A later install can replace a package that TensorFlow or JAX needs, and the "
+    explanation="A later install can replace a package that a framework or JAX needs, and the "
     "import then fails in Python although every library links. Each installed version is held "
     "against the declared requirements, and against limits that only the files show: generated "
     "protobuf code, NumPy's ABI, and the release of a JAX plug-in. Only an installed environment "
