@@ -71,7 +71,7 @@ class OptionalPart:
     """Why a package is meant to work without one of its binaries, whose needs weren't given."""
 
     kind: str
-    """One of "back-end", "alternative", "plug-in" or "test"."""
+    """One of "back-end", "alternative", "plug-in", "launched" or "test"."""
     reason: str
     """Why the binary wasn't checked, and what would settle it."""
     suppliers: tuple[Dependency, ...] = ()

@@ -36,6 +36,8 @@ class Mismatch:
     built_for: str
     found: str
     remedy: str
+    framework: str = ""
+    """The title of the framework that it meets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,8 @@ class Finding:
     """Lines of evidence, such as the folders that were searched."""
     owner: str | None = None
     """In an installed environment, the package that the file belongs to."""
+    framework: str = ""
+    """For a finding on a requirement, the title of the framework that is required."""
     topic: str | None = None
     """The text report merges findings that share a rule, cause and topic.
 

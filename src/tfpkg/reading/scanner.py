@@ -34,7 +34,7 @@ from tfpkg.model.package import File
 from tfpkg.reading.base import ScanRequest
 from tfpkg.reading.binaries import Analysis, looks_binary
 from tfpkg.reading.pool import BinaryCopy, BinaryReaderPool
-from tfpkg.reading.python_sources import MAX_SOURCE_BYTES, libraries_loaded_by
+from tfpkg.reading.python_sources import MAX_SOURCE_BYTES, affects_loading
 from tfpkg.reading.sparse_copy import NOTHING, large_code, spool
 
 _OWN_THREAD_FROM = CHUNK
@@ -231,7 +231,7 @@ class Scanner:
         elif name.endswith(".py") and member.size <= MAX_SOURCE_BYTES:
             data = b"".join(chunks)
             chunks = iter((data,))
-            text = decode(self._keep(member, iter((data,)))) if libraries_loaded_by(data) else None
+            text = decode(self._keep(member, iter((data,)))) if affects_loading(data) else None
         if self._ecosystem.is_metadata(name):
             _exhaust(chunks)
             return text, None
