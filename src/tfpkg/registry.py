@@ -9,6 +9,7 @@ from tfpkg.auditing.rules import (
     framework_duplicate,
     framework_pin,
     jars,
+    misplaced,
     symbols,
     wrong_prefix,
 )
@@ -61,6 +62,7 @@ REGISTRY = Registry(
         framework_duplicate.CHECK,
         loading.CHECK,
         files.CHECK,
+        misplaced.CHECK,
         jars.CHECK,
         wrong_prefix.CHECK,
         # `tfpkg diff` shares an audit's cached readings, so its file is asked for here.

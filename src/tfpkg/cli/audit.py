@@ -33,13 +33,13 @@ class _Command(click.Command):
     metavar="PACKAGE",
     type=PATH_OR_SPEC,
     multiple=True,
-    help="The TensorFlow, or another package, that each TARGET is installed with.",
+    help="The framework, or another package, that each TARGET is installed with.",
 )
 @click.option(
     "--resolve",
     type=click.Choice(["highest", "lowest"]),
     metavar="[lowest]",
-    help="Download the target's dependencies; `lowest` takes the oldest TensorFlow allowed.",
+    help="Download the target's dependencies; `lowest` takes the oldest framework allowed.",
 )
 @click.option(
     "--gpu",
@@ -47,7 +47,7 @@ class _Command(click.Command):
     multiple=True,
     help="A GPU that must work: 5.0, sm_90, a card's name, or auto.",
 )
-@click.option("--load", is_flag=True, help="Load each op library in a real TensorFlow.")
+@click.option("--load", is_flag=True, help="Load each op library in the real framework.")
 @click.option("--python", metavar="EXE", type=PATH_OR_SPEC, help="The Python for --load.")
 @click.option(
     "--load-timeout",

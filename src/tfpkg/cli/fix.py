@@ -45,7 +45,7 @@ def _parse_maps(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     multiple=True,
     metavar="PACKAGE",
     type=PATH_OR_SPEC,
-    help="The TensorFlow, or another package, that TARGET is installed with.",
+    help="The framework, or another package, that TARGET is installed with.",
 )
 @click.option(
     "--resolve", is_flag=True, help="Download TARGET's dependencies, to audit it with them."

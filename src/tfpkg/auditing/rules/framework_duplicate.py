@@ -17,10 +17,10 @@ from tfpkg.model.package import Distribution, EcosystemName, Metadata, Package, 
 FRAMEWORK_DUPLICATE = Rule(
     "framework-duplicate",
     Severity.ERROR,
-    "two TensorFlows are visible, or their files are mixed",
-    remedy="Uninstall every TensorFlow, then install one.",
+    "two copies of a framework are visible, or their files are mixed",
+    remedy="Uninstall every copy of the framework, then install one.",
     explanation="tensorflow and tensorflow-cpu write the same files, and a second site folder can "
-    "hide the first. Either way, ops meet another TensorFlow than the installer believes. An op "
+    "hide the first. Either way, ops meet another release than the installer believes. An op "
     "package that carries its own copy registers its ops there, where Python never sees them.",
     rank=Rank.ROOT_CAUSE,
 )
