@@ -52,6 +52,10 @@ class OptionalParts:
         ):
             lacking = frozenset(need.name for need in excuse[1])
             linked = replace(self._link_again(linked, hosts, lacking), optional=excuse[0])
+        if self._prepared.may_be_launched(linked):
+            reason = "its package sets a library path before it starts programs; run it to check it"
+            part = OptionalPart(kind="launched", reason=reason)
+            return replace(linked, link=_all_unknown(linked.link), optional=part)
         if opener := self._hosts.program_with_opener(linked):
             hosts = (*hosts, opener)
             linked = self._link_again(linked, hosts, lacking)
@@ -127,7 +131,10 @@ class OptionalParts:
         needs = [n for n in self._lacks(linked) if evidence.is_library_of(addition, n.file_name)]
         if not needs or self._audit.owner_of(linked).is_conda:
             return None
-        if any(self._framework.accelerator_of(need.file_name) for need in needs):
+        is_frameworks = self._audit.registry.is_framework_library
+        if any(
+            is_frameworks(n.file_name) or self._framework.accelerator_of(n.file_name) for n in needs
+        ):
             return None
         if not any(
             other.path.startswith(posixpath.join(posixpath.dirname(linked.path), f"{base}."))

@@ -1,6 +1,7 @@
-"""The libraries that a package's Python code opens before it loads one of its other binaries.
+"""What a package's Python code does so that its binaries find libraries without an RPATH.
 
-The loader then knows such a library by its soname, so the other binary needs no RPATH to it.
+It may open a library first, which the loader then knows by its soname. Or it may set the library
+path for a program that it starts.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from tfpkg.auditing.base import Audit, LinkedBinary
 from tfpkg.auditing.package_view import PackageView
 from tfpkg.core.text import encode
 from tfpkg.model.binary import stem
-from tfpkg.reading.python_sources import libraries_loaded_by
+from tfpkg.reading.python_sources import libraries_loaded_by, sets_library_path
 
 
 class PreparedLibraries:
@@ -32,6 +33,24 @@ class PreparedLibraries:
                 if library and all(library is not each for each in order):
                     order += [library] if self._opens_first(library, user) else []
         return tuple(each.link.location for each in reversed(order[1:]))
+
+    def may_be_launched(self, linked: LinkedBinary) -> bool:
+        """Whether it is a program that Python starts, perhaps with a path to the framework."""
+        audit, missing = self._audit, linked.link.missing
+        is_inside = linked.link.location.startswith(f"{audit.prefix.site_packages}/")
+        if not (linked.binary.is_executable and is_inside and missing):
+            return False
+        installations = filter(None, (audit.installation, *linked.runtime.conditions.also_imported))
+        there = {posixpath.basename(at) for each in installations for at in each.libraries}
+        if audit.framework.owns_part(audit.owner_of(linked).name) or any(
+            need.file_name not in there for need in missing
+        ):
+            return False
+        owner = audit.package.owner(linked.path)
+        return any(
+            audit.package.owner(path) is owner and sets_library_path(source)
+            for path, source in self._sources.items()
+        )
 
     def _opens_first(self, library: LinkedBinary, user: LinkedBinary) -> bool:
         """Whether a file opens the library, and does so for this user.
@@ -57,8 +76,12 @@ class PreparedLibraries:
 
     @cached_property
     def _loaders(self) -> dict[str, set[str]]:
-        sources = (item for item in self._audit.package.texts.items() if item[0].endswith(".py"))
-        return {path: libraries_loaded_by(encode(text)) for path, text in sources}
+        return {path: libraries_loaded_by(source) for path, source in self._sources.items()}
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        texts = self._audit.package.texts
+        return {path: encode(text) for path, text in texts.items() if path.endswith(".py")}
 
 
 def _without_number(name: str) -> str:
