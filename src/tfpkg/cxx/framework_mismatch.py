@@ -91,6 +91,7 @@ class Pairing:
             return self._too_old()
         if Cause.ABSENT in causes and (cure := self.flavour_cure(causes)):
             return Mismatch(
+                framework=self._title,
                 summary=f"{self._label} was built for another flavour of {self._title}",
                 built_for=self._requirement,
                 found=f"{self.installation.label}, which lacks symbols that it needs",
@@ -122,6 +123,7 @@ class Pairing:
                 pin = f"{self._framework.package_name(self._own.ecosystem)} * cuda*"
                 remedy = f"Rebuild it for {there}, or require {build} with `{pin}`."
         return Mismatch(
+            framework=self._title,
             summary=f"{self._label} needs {build}",
             built_for=f"{self._requirement if self._is_excluded else self._title} with {kind}",
             found=f"{self.installation.label}, which is built for {there}",
@@ -135,6 +137,7 @@ class Pairing:
         if self._is_installed:
             remedy = f"Install builds of {self._own.name} and {self._title} for {version}."
         return Mismatch(
+            framework=self._title,
             summary=f"{self._label} was built for another version of {kind}",
             built_for=f"{self._requirement if self._is_excluded else self._title} with {wanted}",
             found=f"{self.installation.label} with {loaded}",
@@ -154,6 +157,7 @@ class Pairing:
         newer = f"a newer {self._title}"
         remedy = f"Require {newer} (`tfpkg compat` finds the oldest that will do)."
         return Mismatch(
+            framework=self._title,
             summary=f"{self._label} needs {newer}",
             built_for=f"a {self._title} with more functions in its C interface",
             found=self.installation.label,
@@ -189,6 +193,7 @@ class Pairing:
             built_for += f" from {_source(self._own)}"
         found = self.installation.label + f" from {_source(self._there)}" * self._has_other_source
         return Mismatch(
+            framework=self._title,
             summary=f"{self._label} {verdict}",
             built_for=_with(built_for, ours),
             found=_with(found, theirs),

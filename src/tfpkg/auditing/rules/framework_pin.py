@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check, LinkedBinary
@@ -35,8 +36,8 @@ def check(audit: Audit) -> Iterator[Result]:
     for metadata, linked in _pinning(audit).items():
         # In an environment, the path lets the report name the package that owns it.
         path = linked.path if audit.package.owner(linked.path) else ""
-        yield from _judge(audit, metadata, linked, path)
-        yield from _judge_accelerator(audit, metadata, path)
+        found = (*_judge(audit, metadata, linked, path), *_judge_accelerator(audit, metadata, path))
+        yield from (replace(finding, framework=audit.framework.title) for finding in found)
         if audit.framework.exports_abi_libraries:
             yield from _judge_abi_libraries(audit, metadata, path)
 

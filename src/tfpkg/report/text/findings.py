@@ -70,8 +70,8 @@ def _lines(section: _TextSection, style: Style) -> Iterator[str]:
 def _follow_from(findings: Sequence[Finding], signs: Sequence[Finding]) -> bool:
     """Whether findings only repeat a fault that has been told, so that one line will do."""
     first = findings[0]
-    if first.rule == FRAMEWORK_PIN.name and first.causes != ("abi-library",):
-        return signs[0].mismatch is not None and all(f.owner == signs[0].owner for f in findings)
+    if first.rule == FRAMEWORK_PIN.name and (mismatch := signs[0].mismatch):
+        return all((f.owner, f.framework) == (signs[0].owner, mismatch.framework) for f in findings)
     if first.rank is not Rank.EFFECT:
         return False
     known = {(sign.path, sign.remedy, name) for sign in signs for name in sign.subjects}
