@@ -28,6 +28,8 @@ class Installation:
     entry: str | None = None
     """The extension module that importing the framework loads. None with only C++ libraries."""
     loads_globally: bool = False
+    local_libraries: tuple[str, ...] = ()
+    """The locations of other packages' libraries that the import opens first, with RTLD_LOCAL."""
     global_libraries: tuple[str, ...] = ()
     """The locations of the libraries that the import opens with RTLD_GLOBAL before `entry`."""
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
@@ -52,9 +54,34 @@ def _importable(prefix: Prefix, folder: str, entry: str) -> Installation | None:
     # conda keeps the libraries in $PREFIX/lib, and links to them from here.
     own = _in_load_order(libraries_named(prefix, LIBRARY, folder=f"{folder}/lib"))
     is_global = [at for at in own if posixpath.basename(at).startswith(_GLOBAL_DEPENDENCIES)]
-    return installation_at(
+    installation = installation_at(
         prefix, entry, folder, (*own, entry), entry=entry, global_libraries=tuple(is_global)
     )
+    if installation and any(accelerator_of(posixpath.basename(at)) == "CUDA" for at in own):
+        return replace(installation, local_libraries=tuple(_nvidia_libraries(prefix, folder)))
+    return installation
+
+
+def _nvidia_libraries(prefix: Prefix, folder: str) -> Iterator[str]:
+    """The libraries of NVIDIA's wheels that torch/__init__.py opens, by its own list.
+
+    Every release does so if its RPATH doesn't lead to them, as when they are in another site
+    folder. Recent ones always do.
+    """
+    source = prefix.text(f"{folder}/__init__.py") or ""
+    is_eager = "_preload_cuda_deps()" in source
+    for wheel, stem in re.findall(r'"(\w+)"[,:] "(lib[\w-]+)\.so\.\*', source):
+        candidates = (
+            f"{top}/{part}/lib/{name}"
+            for top in python_folders(prefix, "nvidia")
+            # Since CUDA 13, most wheels share one folder.
+            for part in (wheel, *(p for p in prefix.listdir(top) if re.fullmatch(r"cu\d+", p)))
+            for name in prefix.listdir(f"{top}/{part}/lib")
+            if name.startswith(f"{stem}.so.")
+        )
+        location = next(candidates, None)
+        if location and (is_eager or not location.startswith(f"{posixpath.dirname(folder)}/")):
+            yield location
 
 
 def _in_load_order(libraries: dict[str, str]) -> tuple[str, ...]:
