@@ -3,6 +3,7 @@
 It is no Mac: the kernel, the file system and the compiled dependencies are still Linux's.
 """
 
+import _socket
 import builtins
 import ctypes
 import errno
@@ -16,7 +17,6 @@ import re
 import resource
 import select
 import signal
-import socket
 import sys
 import sysconfig
 import types
@@ -30,7 +30,7 @@ LINUX_NAMES = {
     resource: r"prlimit|RUSAGE_THREAD|RLIMIT_(MSGQUEUE|NICE|RTPRIO|RTTIME|SIGPENDING)",
     select: r"epoll|EPOLL\w+",
     signal: r"SIGRT(MIN|MAX)|SIGPWR|pidfd_send_signal|sigtimedwait|sigwaitinfo",
-    socket: r"SOCK_(CLOEXEC|NONBLOCK)|SO_PEERCRED|MSG_CMSG_CLOEXEC",
+    _socket: r"SOCK_(CLOEXEC|NONBLOCK)|SO_PEERCRED|MSG_CMSG_CLOEXEC",
 }
 LINUX_FILES = re.compile(r"/(proc|sys)(/|$)|/etc/ld\.so\.")
 DEMANGLER = os.environ.get("PRETEND_LIBCXXABI", "libstdc++.so.6")
