@@ -34,6 +34,8 @@ def _of_framework(prefix: Prefix, installation: Installation) -> Iterator[Preloa
         yield from (Preload(location=at) for at in given if at != installation.entry)
         return
     is_judged, is_global = installation.package is prefix.target, installation.loads_globally
+    for location in installation.local_libraries:
+        yield Preload(location=location, is_judged=is_judged)
     for location in installation.global_libraries:
         yield Preload(location=location, is_global=True, is_judged=is_judged)
     yield Preload(location=installation.entry, is_global=is_global, is_judged=is_judged)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-MAX_SOURCE_BYTES = 1 << 17
+MAX_SOURCE_BYTES = 1 << 18
 """A file that loads libraries is written by hand. A larger one is not searched."""
 
 # The name may end a path, and may be followed by a suffix or by a field of an f-string.
