@@ -51,7 +51,8 @@ class GlibcLinker:
         depends = {d.name for member in prefix.members for d in member.depends if not d.optional}
         self._has_driver = "__cuda" in depends
         machines = {b.machine for package in prefix.packages for b in package.binaries.values()}
-        self.sees_system = prefix.installed and machines <= {platform.machine()}
+        is_native = platform.system() == "Linux" and machines <= {platform.machine()}
+        self.sees_system = prefix.installed and is_native
         """Whether this machine's libraries count. They say nothing of a cross-compiled prefix."""
 
     def link(self, location: str, binary: Binary) -> Link:
