@@ -27,11 +27,12 @@ _LONGEST_EARLY_NAMESPACE = EARLY - len("_ZTVNK")
 @lru_cache(maxsize=1 << 14)
 def demangle(name: str) -> str:
     """The readable form of a C++ name. Other names, and overly long ones, are returned as is."""
-    if not name.startswith("_Z") or len(name) > _MAX_MANGLED:
+    mangled = name[1:] if name.startswith("__Z") else name  # Mach-O adds an underscore.
+    if not mangled.startswith("_Z") or len(mangled) > _MAX_MANGLED:
         return name
-    if len(_SUBSTITUTION.findall(name)) > _MAX_SUBSTITUTIONS:
+    if len(_SUBSTITUTION.findall(mangled)) > _MAX_SUBSTITUTIONS:
         return name
-    return _demangler()(encode(name)) or name
+    return _demangler()(encode(mangled)) or name
 
 
 def qualified_name(symbol: str) -> tuple[str, ...]:
