@@ -8,6 +8,7 @@ from support.build import SITE, make_wheel
 from support.resolve import TAG, publish
 from support.several_systems import ARM, BOTH, INTEL, MacLibraries, TorchLibraries
 from support.sweep import lines
+from tfpkg.core.errors import UsageError
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +77,10 @@ def test_each_pair_judges_one_frameworks_libraries(tmp_path, libraries, torch, s
         **{(name, "torch-2.7"): "ok" for name in ("both-1.0", "undeclared-1.0")},
     }
     assert sweep(house).plan.pairs == 0
+    sweep(house, frameworks="tensorflow")
+    assert by_pair(output) == {("both-1.0", "tensorflow-2.19"): "ok"}
+    with pytest.raises(UsageError, match="takes tensorflow or torch"):
+        sweep(house, frameworks="jax")
 
 
 def test_a_channel_is_swept_without_the_cuda_that_only_torch_needs(server, torch, sweep, output):

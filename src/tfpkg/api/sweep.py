@@ -11,8 +11,11 @@ from tfpkg.api.run import Given, Run, as_list
 from tfpkg.core.concurrency import Progress, silent
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.text import redact
+from tfpkg.frameworks.base import Framework
+from tfpkg.registry import REGISTRY
 from tfpkg.sources.catalog import Catalog
 from tfpkg.sources.listing import PackageRef
+from tfpkg.sources.needs import framework_of
 from tfpkg.sweeping.cluster import Cluster, open_cluster, require_dask
 from tfpkg.sweeping.judging import Judge
 from tfpkg.sweeping.outputs import write_page, write_patches
@@ -47,6 +50,7 @@ def sweep(
     output: Given,
     *,
     match: str | Iterable[str] = (),
+    frameworks: str | Iterable[str] = (),
     scheduler: str | None = None,
     workers: int | None = None,
     channels: Given | Iterable[Given] = (),
@@ -63,12 +67,13 @@ def sweep(
     """
     folder, listed, patterns = Path(output), as_list(sources), as_list(match)
     _check_arguments(listed, folder, scheduler, workers)
+    swept = list(map(_framework, as_list(frameworks))) or REGISTRY.frameworks
     require_dask()
     with Run(channels=channels, platform=platform, cache=cache, progress=progress) as run:
         catalog = run.catalog(listed)
-        packages = _packages(catalog, patterns, listed, platform)
+        packages = _packages(catalog, patterns, swept, listed, platform)
         with open_ledger(folder, writing=not dry_run) as ledger:
-            plan, work, settled = make_plan(catalog, packages, ledger)
+            plan, work, settled = make_plan(catalog, packages, swept, ledger)
             announce(plan)
             if dry_run:
                 return SweepReport(output=folder, plan=plan)
@@ -102,15 +107,28 @@ def _check_arguments(
         raise UsageError(f"{folder} is a channel, whose page and patches the results would replace")
 
 
+def _framework(name: str) -> Framework:
+    if framework := framework_of(REGISTRY, name.lower()):
+        return framework
+    known = " or ".join(each.module for each in REGISTRY.frameworks)
+    raise UsageError(f"--framework takes {known}, not {name!r}")
+
+
 def _packages(
-    catalog: Catalog, patterns: Sequence[str], sources: Sequence[Given], platform: str | None
+    catalog: Catalog,
+    patterns: Sequence[str],
+    frameworks: Sequence[Framework],
+    sources: Sequence[Given],
+    platform: str | None,
 ) -> list[PackageRef]:
     """A sweep of nothing would pass, so it is refused."""
-    packages = [ref for ref in catalog.packages(patterns) if not platform or catalog.suits(ref)]
+    listed = catalog.packages(patterns, frameworks)
+    packages = [ref for ref in listed if not platform or catalog.suits(ref)]
     if not packages:
         matching = f" that matches {' or '.join(patterns)} and" if patterns else " that"
         where = f"{_names(sources)} for {catalog.system}"
-        raise InputError(f"found no package{matching} uses a framework in {where}")
+        used = " or ".join(each.title for each in frameworks)
+        raise InputError(f"found no package{matching} uses {used} in {where}")
     return packages
 
 

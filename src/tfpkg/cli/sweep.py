@@ -38,6 +38,13 @@ _UNPATCHED_SHOWN = 20
     metavar="SPEC",
     help="Judge only such packages, as in horovod or 'deepmd-*>=3'.",
 )
+@click.option(
+    "--framework",
+    "frameworks",
+    multiple=True,
+    metavar="NAME",
+    help="Judge only on this framework, such as tensorflow or torch.  [default: all]",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask scheduler and its workers.")
 @click.option(
     "--workers", type=int, metavar="N", help="How many local workers.  [default: one for each core]"

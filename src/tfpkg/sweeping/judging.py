@@ -162,7 +162,7 @@ def _without_linking(assignment: Assignment, use: tasks.FrameworkUse) -> list[Pa
         return [alone.unreadable(use.error)]
     if not use.needed and not declared:
         return [alone.result(SKIPPED, "None of its binaries uses a framework.")]
-    unpaired = [each for each in use.needed if each not in (*declared, *assignment.offered)]
+    unpaired = [each for each in assignment.unpaired if each in use.needed and each not in declared]
     results = [without_build(alone, unpaired)] if unpaired else []
     for pair in assignment.pairs:
         if (framework := pair.routes[0].framework) not in use.needed:

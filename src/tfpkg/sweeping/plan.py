@@ -56,8 +56,8 @@ class Assignment:
     pairs: Sequence[Pair]
     is_whole: bool
     """Whether these are all of its pairs."""
-    offered: Sequence[Framework]
-    """The frameworks that any of its pairs has, judged or not."""
+    unpaired: Sequence[Framework]
+    """The swept frameworks of which it admits no build."""
 
     @property
     def ref(self) -> PackageRef:
@@ -85,7 +85,10 @@ class SweepPlan:
 
 
 def make_plan(
-    catalog: Catalog, packages: Sequence[PackageRef], ledger: Ledger
+    catalog: Catalog,
+    packages: Sequence[PackageRef],
+    frameworks: Sequence[Framework],
+    ledger: Ledger,
 ) -> tuple[SweepPlan, list[Assignment], list[PairResult]]:
     """Returns the plan, the work, and the results that metadata alone settles."""
     work, settled, recalled = [], [], 0
@@ -95,26 +98,30 @@ def make_plan(
             settled.append(alone.unreadable(ref.error))
         elif not _is_known(catalog, ledger, alone):
             try:
-                pairs = [_pair(catalog, ref, routes) for routes in catalog.admitted_by_holder(ref)]
+                admitted = catalog.admitted_by_holder(ref)
+                pairs = [
+                    _pair(catalog, ref, its) for its in admitted if its[0].framework in frameworks
+                ]
             except ResolveError as error:
                 settled.append(unsolvable(alone, str(error)))
                 continue
             new = [pair for pair in pairs if not _is_known(catalog, ledger, pair)]
             recalled += len(pairs) - len(new)
-            offered = list(dict.fromkeys(pair.routes[0].framework for pair in pairs))
-            assignment = Assignment(alone, new, len(new) == len(pairs), offered)
+            paired = {pair.routes[0].framework for pair in pairs}
+            unpaired = [each for each in frameworks if each not in paired]
+            assignment = Assignment(alone, new, len(new) == len(pairs), unpaired)
             if new or not (pairs or assignment.declared):
                 work.append(assignment)
-            if unpaired := [each for each in assignment.declared if each not in offered]:
-                settled.append(without_build(alone, unpaired))
+            if lacking := [each for each in unpaired if each in assignment.declared]:
+                settled.append(without_build(alone, lacking))
     builds = (pair.routes[0] for each in work for pair in each.pairs)
-    frameworks = {r.file_name: r for build in builds for r in (build.holder, *build.parts)}
+    parts = {r.file_name: r for build in builds for r in (build.holder, *build.parts)}
     plan = SweepPlan(
         packages=len(packages),
         pairs=sum(len(each.pairs) for each in work),
         recalled=recalled,
         package_bytes=_remote_size(each.ref for each in work),
-        framework_bytes=_remote_size(frameworks.values()),
+        framework_bytes=_remote_size(parts.values()),
         foreign_wheels=len(catalog.foreign_wheels),
     )
     return plan, work, settled
