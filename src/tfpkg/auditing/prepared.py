@@ -69,6 +69,10 @@ class PreparedLibraries:
 
     def _sources_opening(self, library: LinkedBinary) -> Iterator[str]:
         package, name = self._audit.package, stem(library.path)
+        prefix = self._audit.prefix
+        # Python code looks for its libraries beside itself, or else in the prefix's own folder.
+        if not library.link.location.startswith((f"{prefix.site_packages}/", f"{prefix.root}/lib")):
+            return
         for path, names in self._loaders.items():
             is_named = name in names or _without_number(name) in names
             if is_named and package.owner(path) is package.owner(library.path):

@@ -12,6 +12,7 @@ from support.fake_tensorflow import op_library, tensorflow_wheel
 from support.fake_torch import (
     CUDA_RUNTIME,
     REGISTERS,
+    REGISTRY,
     library,
     torch_conda,
     torch_files,
@@ -171,6 +172,34 @@ def test_cudas_runtime_comes_with_the_import(cuda, cuda_op, tmp_path):
     assert verdicts(tfpkg.audit(undeclared)) == {"_ops.so": None}
 
 
+@pytest.mark.parametrize(("call", "loads"), [("(required=False)", True), ("(error)", False)])
+def test_a_recent_release_opens_more_of_nvidias_libraries(tmp_path, call, loads):
+    files = torch_files(tmp_path, cudart=CUDART)
+    files["torch/__init__.py"] += (
+        f'# ("cusolver", "libcusolver.so.*[0-9]") _preload_cuda_deps{call}'
+    )
+    torch = make_wheel(tmp_path, files, name="torch", version="2.5.1")
+    solver = library(tmp_path, "libcusolver.so.12")
+    files = {
+        f"{CUDA_RUNTIME}/{CUDART}": tmp_path / CUDART,
+        f"nvidia/cu13/lib/{solver.name}": solver,
+    }
+    nvidia = make_wheel(tmp_path, files, name="nvidia-cuda-runtime-cu12")
+    wheel = make_wheel(tmp_path, {"a.so": torch_op(tmp_path, REGISTERS, solver)}, requires=PINNED)
+    assert verdicts(tfpkg.audit(wheel, [torch, nvidia])) == {"a.so": loads}
+
+
+def test_nvidias_wheels_may_lie_in_another_site_folder(tmp_path):
+    files = torch_files(tmp_path, cudart=CUDART)
+    files["torch/__init__.py"] += '# "cuda_runtime": "libcudart.so.*[0-9]"'
+    environment = install(tmp_path, make_wheel(tmp_path, files, name="torch", version="2.5.1"))
+    assert {f.subjects for f in errors(tfpkg.audit(environment))} == {(CUDART,)}
+    runtime = make_wheel(tmp_path, {f"{CUDA_RUNTIME}/{CUDART}": tmp_path / CUDART}, name="nvidia")
+    unpack(runtime, tmp_path / "shared")
+    (environment / SITE / "shared.pth").write_text(str(tmp_path / "shared"))
+    assert not errors(tfpkg.audit(environment))
+
+
 def test_an_op_for_another_cuda(cuda, tmp_path):
     built = torch_op(tmp_path, REGISTERS, needs=["libcudart.so.13", "libtorch_cpu.so"])
     [finding] = errors(tfpkg.audit(make_wheel(tmp_path, {"a.so": built}, requires=PINNED), cuda))
@@ -290,11 +319,43 @@ def test_an_environment_with_only_torch(cpu, tmp_path):
     assert "PyTorch" in finding.remedy
 
 
-def test_a_leftover_test_program_is_no_fault_of_the_framework(tmp_path):
+def test_a_bundled_copy_is_reported(cpu, tmp_path):
+    definition = f"{REGISTRY} torch::Library::Library() {{}}"
+    copy = library(tmp_path, "libtorch_cpu-0123abcd.so", definition)
+    built = library(tmp_path, "_ops.so", REGISTERS, copy, "-Wl,-rpath,$ORIGIN/../demo.libs")
+    files = {"demo/_ops.so": built, f"demo.libs/{copy.name}": copy}
+    [finding] = errors(tfpkg.audit(make_wheel(tmp_path, files, requires=PINNED), cpu))
+    assert (finding.rule, finding.causes) == ("framework-duplicate", ("bundled",))
+    assert "TensorFlow" not in finding.message + finding.remedy
+
+
+@pytest.mark.parametrize(
+    ("folder", "warned"), [("demo/lib", True), (f"{SITE}/demo/lib", False), ("lib", False)]
+)
+def test_a_library_outside_its_python_package(op, tmp_path, folder, warned):
+    package = make_conda(tmp_path, {f"{SITE}/demo/__init__.py": "", f"{folder}/_ops.so": op})
+    assert len(findings(tfpkg.audit(package), "module-misplaced")) == warned
+
+
+@pytest.fixture(scope="module")
+def program(cpu):
+    """It needs libc10.so, and has no RPATH."""
+    command = ["gcc", "-xc", "-", "-xnone", "-Wl,--no-as-needed", cpu.parent / "libc10.so"]
+    subprocess.run([*command, "-o", cpu.parent / "program"], input=b"int main() {}", check=True)
+    return cpu.parent / "program"
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict"), [('os.environ["LD_LIBRARY_PATH"] = lib', "launched"), ("", False)]
+)
+def test_a_program_that_python_starts(cpu, program, tmp_path, source, verdict):
+    wheel = make_wheel(tmp_path, {"demo/program": program, "demo/run.py": source})
+    assert verdicts(tfpkg.audit(wheel, cpu)) == {"program": verdict}
+
+
+def test_a_leftover_test_program_is_no_fault_of_the_framework(program, tmp_path):
     files = torch_files(tmp_path)
-    command = ["gcc", "-xc", "-", "-xnone", "-Wl,--no-as-needed", tmp_path / "libc10.so"]
-    subprocess.run([*command, "-o", tmp_path / "program"], input=b"int main() {}", check=True)
-    files |= {f"torch/bin/{name}": tmp_path / "program" for name in ("test_shim", "manager")}
+    files |= {f"torch/bin/{name}": program for name in ("test_shim", "manager")}
     found = verdicts(tfpkg.audit(make_wheel(tmp_path, files, name="torch", version="2.5.1")))
     assert (found["test_shim"], found["manager"]) == ("test", False)
 

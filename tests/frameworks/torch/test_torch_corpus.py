@@ -41,10 +41,12 @@ def test_every_verdict_is_predicted(framework):
 
 def test_a_cpu_package_that_needs_cuda():
     report = audit("torchaudio-2.5.1-cpu", "pytorch-2.5.1", "libtorch-2.5.1")
-    assert {finding.causes for finding in errors(report)} == {("accelerator-build",)}
+    main = [finding for finding in errors(report) if finding.path.endswith("/libtorchaudio.so")]
+    assert {finding.causes for finding in main} == {("accelerator-build",)}
     assert text.render(report).count("torchaudio 2.5.1 needs a CUDA build of PyTorch.") == 1
     [pin] = findings(audit("torchaudio-2.5.1-cpu"), "framework-pin")
     assert "needs a CUDA build of PyTorch" in pin.message
+    assert len(findings(report, "module-misplaced")) == 3
 
 
 @pytest.mark.parametrize("package", ["torchaudio-0.12.1", "torchtext-0.13.1", "torchvision-0.13.1"])
@@ -57,6 +59,23 @@ def test_causes_with_one_root_are_told_once():
     causes = {cause for finding in errors(report) for cause in finding.causes}
     assert causes >= {"optional-type", "string-view", "signature-changed"}
     assert text.render(report).count("was built for another PyTorch") == 1
+
+
+def test_kernels_of_nvidias_static_libraries_are_alternatives():
+    """This release serves both GPUs, and links cuDNN's kernels for single architectures."""
+    report = audit("torch-1.12.1", gpu=["6.1", "7.5"])
+    assert not [f for f in report.findings if f.rule.startswith("gpu-")]
+    assert findings(audit("torch-1.12.1", gpu="8.6"), "gpu-unsupported")
+
+
+def test_both_back_ends_of_deepmd():
+    against = ("tensorflow_cpu-2.19.1", "pytorch-2.5.1", "libtorch-2.5.1")
+    report = audit("deepmd_kit-3.1.0-py37-none-manylinux", *against)
+    loads = {b.path.rpartition("/")[2]: b.optional or b.loads for b in report.targets[0].binaries}
+    assert (loads["libdeepmd_op.so"], loads["libdeepmd_op_pt.so"]) == (True, False)
+    assert [name for name, verdict in loads.items() if verdict is False] == ["libdeepmd_op_pt.so"]
+    # Only PyTorch's pin is told with PyTorch's mismatch.
+    assert text.render(report).count("warning framework-pin") == 2
 
 
 def test_gpu_code_of_an_op():

@@ -69,7 +69,7 @@ def _nvidia_libraries(prefix: Prefix, folder: str) -> Iterator[str]:
     folder. Recent ones always do.
     """
     source = prefix.text(f"{folder}/__init__.py") or ""
-    is_eager = "_preload_cuda_deps()" in source
+    is_eager = re.search(r"_preload_cuda_deps\((\w+=\w+)?\)", source) is not None
     for wheel, stem in re.findall(r'"(\w+)"[,:] "(lib[\w-]+)\.so\.\*', source):
         candidates = (
             f"{top}/{part}/lib/{name}"
