@@ -13,7 +13,7 @@ def test_deepmd_has_both_back_ends_judged_for_a_mac():
     [target] = tfpkg.audit("deepmd-kit==3.1.0", **options).targets
     assert {"tensorflow 2.19.0", "torch 2.7.1"} <= set(target.against)
     ops = {b.path.rpartition("/")[2]: b.loads for b in target.binaries if b.role == "op-library"}
-    assert ops == {"libdeepmd_op.so": True, "libop_grads.so": True, "libdeepmd_op_pt.dylib": True}
+    assert ops == {"libdeepmd_op.so": True, "libop_grads.so": True, "libdeepmd_op_pt.so": True}
 
 
 def test_resolving_decides_a_conda_torchvision_that_loads():
