@@ -8,6 +8,7 @@ mapped, so that only the pages that are searched take memory.
 from __future__ import annotations
 
 import dataclasses
+import io
 import json
 import mmap
 from collections.abc import Callable
@@ -64,7 +65,7 @@ def read_entry(stream: BinaryIO, kind: type[T]) -> T | None:
 
 def _from_offset(stream: BinaryIO, start: int) -> memoryview:
     """An entry is replaced by renaming and never rewritten, so its map stays valid."""
-    if stream.tell() - start >= _MAPPED_FROM:
+    if stream.tell() - start >= _MAPPED_FROM and not isinstance(stream, io.BytesIO):
         return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))[start:]
     stream.seek(start)
     return memoryview(stream.read())
