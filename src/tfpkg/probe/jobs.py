@@ -152,8 +152,8 @@ def _retry_with_package(
             opened = tuple(map(str, filter(loaders_of, needed)))
             again[each.path] = replace(_job(action, stage, each), users=users, preloaded=opened)
     for path, result in _run(session, "importing packages", again).items():
-        alone, opened = seen[path], map(os.path.basename, again[path].preloaded)
-        is_further = result.error and any(name in alone.complaint for name in opened)
+        alone, names = seen[path], map(os.path.basename, again[path].preloaded)
+        is_further = result.error and any(name in alone.complaint for name in names)
         failure = replace(alone, wanted_by_users=result.wanted_by_users)
         seen[path] = result if result.loaded or is_further else failure
     return {path: job for path, job in again.items() if seen[path].loaded}
