@@ -76,8 +76,11 @@ class CondaArchive:
 
 
 def _names_in(path: Path) -> set[str]:
+    """Empty for a zip file that can't be a .conda, which spares listing a large wheel twice."""
     with path.open("rb", buffering=0) as stream:
-        return {entry.name.removeprefix("./") for entry in ZipReader(stream.fileno()).entries}
+        archive = ZipReader(stream.fileno())
+        entries = archive.entries if archive.may_name(b".tar.zst") else ()
+        return {entry.name.removeprefix("./") for entry in entries}
 
 
 def _members(path: Path, consumed: Consumed) -> Generator[Member]:

@@ -171,9 +171,16 @@ class _Cursor:
             yield piece
 
     def read(self, size: int) -> bytes:
-        return b"".join(self.until(self.position + size))
+        at = self._at
+        if at + size > len(self._chunk):
+            return b"".join(self.until(self.position + size))
+        self._at, self.position = at + size, self.position + size
+        return self._chunk[at : at + size]
 
     def skip_to(self, end: int) -> None:
+        if 0 <= end - self.position <= len(self._chunk) - self._at:
+            self._at, self.position = self._at + end - self.position, end
+            return
         for _ in self.until(end):
             pass
 
@@ -194,7 +201,8 @@ def _next_member(cursor: _Cursor) -> Member | None:
                 raise InputError("it is truncated: its tar stream ends inside a header")
             return None
         _, _, size, _, checksum, flag, *_ = _HEADER.unpack(block)
-        if _number(checksum) != sum(block) - sum(checksum) + _CHECKSUM_AS_BLANKS:
+        total = sum(block.translate(None, b"\0"))  # Most of a header is zeros.
+        if _number(checksum) != total - sum(checksum) + _CHECKSUM_AS_BLANKS:
             raise _malformed()
         if flag in _GNU_OVERRIDES:
             overrides[_GNU_OVERRIDES[flag]] = _text(_extension(cursor, _number(size)))

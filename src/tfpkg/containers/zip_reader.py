@@ -12,6 +12,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property, lru_cache
 
 from isal.isal_zlib import crc32
 
@@ -59,9 +60,24 @@ class ZipReader:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
-        self.entries = tuple(self._read_directory())
-        if sum(entry.packed_size for entry in self.entries) > self.size:
+        self._count, size, offset = self._locate_directory()
+        limits.check_member_count(self._count)
+        if size > _MAX_DIRECTORY_BYTES:
+            raise InputError(
+                f"its zip directory is over the limit of {_MAX_DIRECTORY_BYTES >> 20} MB"
+            )
+        self._directory = self._read(offset, size)
+
+    @cached_property
+    def entries(self) -> tuple[ZipEntry, ...]:
+        entries = tuple(self._parse_directory())
+        if sum(entry.packed_size for entry in entries) > self.size:
             raise InputError("its zip directory is damaged: members overlap or lie outside it")
+        return entries
+
+    def may_name(self, text: bytes) -> bool:
+        """False if no member has this in its name. It is far quicker than listing them."""
+        return text in self._directory
 
     def chunks(self, entry: ZipEntry) -> Iterator[bytes]:
         """Yields the member's unpacked contents.
@@ -116,23 +132,16 @@ class ZipReader:
                 raise _malformed()
         return count, size, offset
 
-    def _read_directory(self) -> Iterator[ZipEntry]:
-        count, size, offset = self._locate_directory()
-        limits.check_member_count(count)
-        if size > _MAX_DIRECTORY_BYTES:
-            raise InputError(
-                f"its zip directory is over the limit of {_MAX_DIRECTORY_BYTES >> 20} MB"
-            )
-        directory = self._read(offset, size)
+    def _parse_directory(self) -> Iterator[ZipEntry]:
         at = 0
         try:
-            for _ in range(count):
-                entry, at = _parse_entry(directory, at)
+            for _ in range(self._count):
+                entry, at = _parse_entry(self._directory, at)
                 yield entry
         except struct.error:
             raise _malformed() from None
         # Installers go by the directory's size, so they would see more members than were read.
-        if at != size:
+        if at != len(self._directory):
             raise _malformed()
 
 
@@ -171,6 +180,7 @@ def _widen(extra: bytes, values: tuple[int, ...]) -> list[int]:
     return [next(wide) if value == _IN_ZIP64_EXTRA else value for value in values]
 
 
+@lru_cache(256)
 def _seconds(date: int, time: int) -> int:
     """Converts a zip date and time to Unix time.
 

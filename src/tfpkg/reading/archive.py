@@ -66,6 +66,8 @@ def read_archive(
             if done > total * _NEAR_THE_END:
                 hashing()
 
+        if container.random_access:
+            hashing()  # A zip file leaves a core free at the start, while its members are listed.
         # The hash is worth waiting for only if an archive of this size was read before.
         if cache.load(SizeSeen, size) and (
             package := cache.load(Package, hashing().result(), request)
