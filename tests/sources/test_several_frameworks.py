@@ -80,6 +80,23 @@ def test_only_the_cuda_wheels_that_the_op_needs_are_fetched(registry, tmp_path, 
     assert [name.partition("-")[0] for name in registry.downloads] == ["torch", *more]
 
 
+def test_one_library_is_picked_from_a_toolkits_extras(registry, tmp_path, torch):
+    """The op's renamed copy of the runtime keeps its soname, and so seems to be the library."""
+    parts = [f"nvidia-{name}; extra == 'all'" for name in ("cuda-runtime", "cublas")]
+    registry.wheel("torch", "2.14.0", torch.cuda, requires=["cuda-toolkit[all]", "triton"])
+    registry.wheel("cuda-toolkit", "13", requires=parts, tag="py3-none-any")
+    registry.wheel("nvidia-cuda-runtime", "13", {f"{CUDA_RUNTIME}/libcudart.so.12": torch.cudart})
+    files = {"op/_pt.so": torch.cuda_op, "op.libs/libcudart.1a2b.so.12": torch.cudart}
+    report = tfpkg.audit(make_wheel(tmp_path, files, requires=["torch"], tag=TAG), resolve=True)
+    assert loads(report)["_pt.so"]
+    assert report.targets[0].against == (
+        "torch 2.14.0",
+        "cuda-toolkit 13",
+        "nvidia-cuda-runtime 13",
+    )
+    assert not report.targets[0].remarks
+
+
 @pytest.mark.parametrize(("op", "more"), [("op", []), ("cuda_op", ["cuda-cudart 12"])])
 def test_only_the_large_cuda_packages_that_the_op_needs_are_fetched(
     registry, tmp_path, torch, conda_torch, op, more

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support.build import SITE, make_wheel
-from support.resolve import TAG, publish
+from support.build import SITE, compile_library, make_wheel
+from support.resolve import FRAMEWORK, TAG, publish
 from support.several_systems import ARM, BOTH, INTEL, MacLibraries, TorchLibraries
 from support.sweep import lines
 from tfpkg.core.errors import UsageError
@@ -41,6 +41,15 @@ def test_a_wheelhouse_pairs_wheels_of_one_system(tmp_path, libraries, mac, sweep
         ("fat-1.0", "tensorflow-2"): "ok",
         ("fat-1.0", "tensorflow-3"): "fails",
     }
+
+
+def test_a_build_with_megabytes_of_exports_reaches_the_workers(tmp_path, libraries, sweep):
+    names = (f"TF_{number}_{'x' * 5000}" for number in range(1000))
+    source = "".join(f"int {name};" for name in names) + "void TF_New(){}"
+    large = compile_library(tmp_path / FRAMEWORK, source, f"-Wl,-soname,{FRAMEWORK}")
+    make_wheel(tmp_path / "house", libraries.tensorflow(large), name="tensorflow")
+    make_wheel(tmp_path / "house", {"op/_ops.so": libraries.new_op})
+    assert sweep(tmp_path / "house").verdicts["ok"] == 1
 
 
 def test_a_macs_subdir_gets_its_patch(tmp_path, mac, sweep, output):

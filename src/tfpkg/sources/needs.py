@@ -23,10 +23,14 @@ def lacking_libraries(
     CUDA libraries are gigabytes. It does for a conda package's program, which loads them itself.
     """
     names = {basename(path) for p in (package, *present) for path in p.files}
+    # A bundled copy that was renamed may keep its soname, by which the loader won't find it.
+    others = (b for p in present if p is not package for b in p.binaries.values())
+    names.update(filter(None, (binary.dynamic.soname for binary in others)))
     libraries = {
-        binary.dynamic.soname or basename(path): binary
+        name: binary
         for p in (*present, package)
         for path, binary in p.binaries.items()
+        for name in (basename(path), binary.dynamic.soname)
     }
     # No other requirement will bring the libraries of a framework that is here, or in an extra.
     optional = [framework_of(registry, d.name) for d in package.metadata.depends if d.optional]
@@ -41,12 +45,12 @@ def lacking_libraries(
         needed, by_program = wanted.pop()
         name = basename(needed)
         is_frameworks = any(framework.owns_library(name) for framework in settled)
-        if name in libraries and (by_program or not is_frameworks):
+        if name in names and name in libraries and (by_program or not is_frameworks):
             wanted += {
                 (each, by_program) for each in sought_libraries(registry, libraries[name])
             } - seen
             seen.update(wanted)
-        elif not (is_frameworks or name in libraries or name in names):
+        elif not (is_frameworks or name in names):
             lacking.add(name)
     return {
         name for name in lacking - set(DRIVER_LIBRARIES) if not registry.comes_with_system(name)

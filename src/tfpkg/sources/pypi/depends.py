@@ -64,7 +64,11 @@ class WheelDependencies:
             fetched = zip(batch, in_parallel(self._if_available, batch), strict=True)
             found = [(wheel, spec.requirement.extras) for spec, wheel in fetched if wheel]
             self.present += [wheel for wheel, _ in found]
-            candidates += [s for w, e in found for s in self._bring_essentials(w, frozenset(e))]
+            for wheel, its_extras in found:
+                if any(spec.name == wheel.metadata.name for spec in self._held_back):
+                    self._held_back += requirements(wheel, its_extras, self.system)
+                else:
+                    candidates += self._bring_essentials(wheel, frozenset(its_extras))
 
     def left_out(self) -> list[Package]:
         """An empty stand-in for each requirement that didn't have to be downloaded.
@@ -91,7 +95,9 @@ class WheelDependencies:
             return self._absent(named or own)
         frameworks = filter(self._is_framework_beside, self.present)
         shared = (n for p in frameworks for b in p.binaries.values() for n in b.dynamic.needed)
-        return [] if lacking.isdisjoint(shared) else held_back
+        # One with extras, such as cuda-toolkit[cudart], is small and leads to more telling names.
+        bundles = [spec for spec in held_back if spec.requirement.extras]
+        return [] if lacking.isdisjoint(shared) else bundles or held_back
 
     def _bring_essentials(self, package: Package, extras: frozenset[str]) -> list[PipSpec]:
         """Fetches the frameworks, the extras asked for, and the wheels that an RPATH names.
