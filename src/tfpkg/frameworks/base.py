@@ -73,6 +73,10 @@ class Framework(Protocol):
     def exports_abi_libraries(self) -> bool:
         """Whether ops may take Abseil's and protobuf's symbols from the framework's libraries."""
 
+    @property
+    def ops_inherit_rpath(self) -> bool:
+        """Whether its build tools give an op the absolute RPATH of the Python that runs them."""
+
     def package_name(self, ecosystem: EcosystemName) -> str:
         """The framework's name in a requirement."""
 

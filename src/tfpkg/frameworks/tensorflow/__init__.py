@@ -58,6 +58,7 @@ class TensorFlow:
     known_messages = Path(__file__).with_name("messages.toml")
     kernel_interface = _KERNELS
     exports_abi_libraries = True
+    ops_inherit_rpath = False
 
     def package_name(self, ecosystem: EcosystemName) -> str:
         return self.module

@@ -40,6 +40,7 @@ class PyTorch:
     known_messages = Path(__file__).with_name("messages.toml")
     kernel_interface = None
     exports_abi_libraries = False
+    ops_inherit_rpath = True
 
     def package_name(self, ecosystem: EcosystemName) -> str:
         return "pytorch" if ecosystem is EcosystemName.CONDA else "torch"

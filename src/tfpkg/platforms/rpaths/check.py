@@ -85,7 +85,7 @@ class Loader(ABC):
             tag = self.tag(linked.binary)
             if unsafe := [e for e, verdict in verdicts.items() if verdict is EntryVerdict.UNSAFE]:
                 is_mild = self.are_harmless(audit, linked, unsafe)
-                is_warning = is_mild or _is_working_framework(audit, linked)
+                is_warning = is_mild or _works_as_released(audit, linked, unsafe)
                 yield RPATH_UNSAFE.at(
                     linked.path,
                     f"its {tag} has {some(map(self.describe, unsafe))}",
@@ -185,7 +185,11 @@ def _may_be_filled(audit: Audit, linked: LinkedBinary, location: str) -> bool:
     )
 
 
-def _is_working_framework(audit: Audit, linked: LinkedBinary) -> bool:
-    """Whether a user's framework came with the entry, and works. No other build is to be had."""
+def _works_as_released(audit: Audit, linked: LinkedBinary, unsafe: list[str]) -> bool:
+    """Whether a user's binary works, and no build without these entries is to be had.
+
+    That goes for the framework's own files, and for what its build tools put into every op.
+    """
     is_own = audit.installation is not None and audit.installation.holds(linked.link.location)
-    return is_own and is_for_user(audit) and linked.link.loads is not False
+    is_inherited = audit.framework.ops_inherit_rpath and all(map(posixpath.isabs, unsafe))
+    return (is_own or is_inherited) and is_for_user(audit) and linked.link.loads is not False
