@@ -88,6 +88,8 @@ class LinkedBinary:
     link: Link
     runtime: Runtime
     optional: OptionalPart | None = None
+    opened_first: tuple[str, ...] = ()
+    """The locations of the libraries that its package's Python code is taken to open before it."""
 
     @property
     def unchecked(self) -> OptionalPart | None:

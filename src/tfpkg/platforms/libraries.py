@@ -13,7 +13,7 @@ from tfpkg.auditing.base import (
     optional_skips,
     through,
 )
-from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
+from tfpkg.core.findings import Finding, Rank, Remark, Result, Rule, Severity
 from tfpkg.core.text import count, some
 from tfpkg.model.binary import stem
 from tfpkg.model.gpu import DRIVER_LIBRARIES
@@ -41,6 +41,13 @@ def check(audit: Audit) -> Iterator[Result]:
             yield _finding(audit, linked, missing, namesakes.get(stem(missing.name), []))
         yield from _failures_on_some_machines(audit, linked)
     yield from _skips(audit)
+    if prepared := [b for b in audit.binaries if b.opened_first and b.link.loads is not False]:
+        libraries = some(at.rpartition("/")[2] for b in prepared for at in b.opened_first)
+        users = some(linked.path.rpartition("/")[2] for linked in prepared)
+        yield Remark(
+            f"No RPATH leads from {users} to {libraries}; the package's Python code seems to open "
+            "that first, which only --load can confirm"
+        )
 
 
 def _finding(audit: Audit, linked: LinkedBinary, missing: Missing, namesakes: list[str]) -> Finding:
