@@ -90,12 +90,12 @@ class CodeDirectory:
         )
 
     def hash_pages(self, read: Read, end: int) -> Iterator[bytes]:
-        """The hash that each page before `end` has now."""
+        """The hashes that the pages before `end` have now, many in a row."""
         new, size, page = self.algorithm.new, self.algorithm.size, self.page_size
         for start in range(0, end, _CHUNK):
             chunk = memoryview(read(start, min(_CHUNK, end - start)))
-            for at in range(0, len(chunk), page):
-                yield new(chunk[at : at + page]).digest()[:size]
+            pages = range(0, len(chunk), page)
+            yield b"".join([new(chunk[at : at + page]).digest()[:size] for at in pages])
 
 
 def read_signature(read: Read, offset: int, size: int) -> Signature:
@@ -139,9 +139,10 @@ def has_certificate(blobs: list[Blob]) -> bool:
 def _compare(directory: CodeDirectory, read: Read, signature_offset: int) -> PageHashes:
     stored, size = directory.data[directory.hashes], directory.algorithm.size
     # `strip` moves the signature forward, and the pages that it cut off count as stale.
-    found = directory.hash_pages(read, min(directory.signed_size, signature_offset))
+    found = b"".join(directory.hash_pages(read, min(directory.signed_size, signature_offset)))
     pages = -(-directory.signed_size // directory.page_size)
-    stale = [n for n in range(pages) if next(found, b"") != stored[n * size : (n + 1) * size]]
+    starts = range(0, pages * size, size) if found != stored else ()
+    stale = [at // size for at in starts if found[at : at + size] != stored[at : at + size]]
     return PageHashes(
         algorithm=directory.algorithm.name,
         pages=pages,

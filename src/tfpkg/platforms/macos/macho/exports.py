@@ -62,13 +62,13 @@ def walk_trie(trie: bytes) -> Iterator[tuple[bytes, Reexport | None]]:
                 at += size
             children = trie[at]
             at += 1
-            for _ in range(children):
+            while children:
+                children -= 1
                 end = index(0, at)
-                child, after = read_uleb(trie, end + 1)
                 longer = name + trie[at:end]
+                child, at = read_uleb(trie, end + 1)
                 push((longer, child))
                 names_left -= len(longer)
-                at = after
                 if names_left < 0:
                     raise DamagedBinaryError("the names in its export trie are too long")
             unread -= at - start
