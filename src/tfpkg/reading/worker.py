@@ -20,6 +20,7 @@ import traceback
 from contextlib import suppress
 from dataclasses import replace
 
+from tfpkg.core.forking import allow_forks
 from tfpkg.reading.base import ScanRequest
 from tfpkg.reading.binaries import Analysis, analyse
 
@@ -64,7 +65,10 @@ class Worker:
         return reply
 
     def kill(self) -> None:
-        self._process.kill()
+        """Ends the worker, and any fork of it."""
+        if self._process.returncode is None:
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
@@ -87,6 +91,8 @@ def serve(pickled_request: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # The caller's own limit may be lower.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no fork can be waited for.
+    allow_forks()
     channel = socket.socket(fileno=sys.stdin.fileno())
     while True:
         message, descriptors, _, _ = socket.recv_fds(channel, _REQUEST.size, 1)

@@ -12,6 +12,7 @@ from pathlib import Path
 import stringzilla
 
 from tfpkg.core.errors import DamagedBinaryError, InputError
+from tfpkg.core.forking import meanwhile
 from tfpkg.core.text import decode, encode
 from tfpkg.model.binary import Binary, Dynamic, Foreign, Imports
 from tfpkg.model.build_path import PathScan
@@ -34,6 +35,7 @@ _LAST_KNOWN_TYPE = 14
 _OTHER_SYSTEMS = {2: "iOS", 3: "tvOS", 4: "watchOS", 6: "Mac Catalyst", 7: "the iOS simulator"}
 _STATIC_LIBRARY = b"!<ar"
 _MAX_LIBRARIES = 4096
+_LONG_TO_HASH = 128 << 20
 _MAX_STRINGS = 8192
 _STRING_REACH = 512
 
@@ -106,14 +108,20 @@ def _read_slice(image: MachImage, request: ScanRequest) -> tuple[Slice, Dynamic]
     image.check_segments()
     if len(image.dylibs) + len(image.rpaths) > _MAX_LIBRARIES:
         raise DamagedBinaryError(f"it names more than {_MAX_LIBRARIES:,} libraries and RPATHs")
-    imports, exports, reexports = _symbols(image)
+    # For TensorFlow, hashing the pages takes nearly as long as reading the symbols.
+    place = image.code_signature if request.in_full else None
+    with meanwhile(
+        lambda: read_signature(image.read, *place) if place else None,
+        is_long=place is not None and place[0] >= _LONG_TO_HASH,
+    ) as signature_found:
+        imports, exports, reexports = _symbols(image)
+        signature = signature_found()
     ordinals, groups = [], []
     for ordinal, run in groupby(imports, key=lambda each: each[0]):
         library = posixpath.basename(image.dylibs[ordinal - 1].install_name) if ordinal > 0 else ""
         ordinals.append(ordinal)
         groups.append(Imports("", library, tuple(_neutral(name) for _, name in run)))
     version, install_name = image.build_version, image.install_name
-    signature = image.code_signature if request.in_full else None
     facts = Slice(
         machine=image.machine,
         install_name=install_name,
@@ -121,7 +129,7 @@ def _read_slice(image: MachImage, request: ScanRequest) -> tuple[Slice, Dynamic]
         rpaths=image.rpaths,
         minos=version.minos if version else (),
         sdk=version.sdk if version else (),
-        signature=read_signature(image.read, *signature) if signature else None,
+        signature=signature,
         has_weak_definitions=bool(image.flags & mach.MH_WEAK_DEFINES),
         ordinals=tuple(ordinals),
         reexports=reexports,
