@@ -72,6 +72,10 @@ def test_other_code_knows_tensorflow_only_as_a_framework():
     assert len(MAY_IMPORT_TENSORFLOW) <= 5
 
 
+def test_only_the_registry_knows_pytorch_and_macos():
+    assert importers("frameworks.torch") == importers("platforms.macos") == {"registry"}
+
+
 def test_other_code_knows_linux_only_as_a_platform():
     users = importers("platforms.linux")
     excused = {user: [p for p in MAY_IMPORT_LINUX if is_in(user, p)] for user in users}
