@@ -36,14 +36,12 @@ class OptionalParts:
         if linked.link.loads or self._audit.package.is_bare_library:
             return linked
         if self._is_leftover_test(linked):
-            what = (
-                "runs a leftover test"
-                if linked.binary.is_executable
-                else "loads a leftover test library"
-            )
+            is_program = linked.binary.is_executable
+            what = "runs a leftover test" if is_program else "loads a leftover test library"
             part = OptionalPart(kind="test", reason=f"nothing {what}")
             return replace(linked, link=_all_unknown(linked.link), optional=part)
-        hosts = (*self._back_end_libraries(linked), *self._prepared.opened_before(linked))
+        linked = replace(linked, opened_first=self._prepared.opened_before(linked))
+        hosts = (*self._back_end_libraries(linked), *linked.opened_first)
         lacking = frozenset[str]()
         if hosts:
             linked = self._link_again(linked, hosts, lacking)
@@ -122,7 +120,7 @@ class OptionalParts:
         ), own
 
     def _as_add_on(self, linked: LinkedBinary) -> _Excuse | None:
-        """A wheel's libfoo_sox.so adds to its libfoo.so what takes a library of the machine.
+        """A wheel's libfoo_sox.so, which is loaded on demand, needs the machine's own libsox.
 
         A conda package could depend on that library, so it has no such excuse.
         """
@@ -130,6 +128,8 @@ class OptionalParts:
         base, _, addition = name.rpartition("_")
         needs = [n for n in self._lacks(linked) if evidence.is_library_of(addition, n.file_name)]
         if not needs or self._audit.owner_of(linked).is_conda:
+            return None
+        if not self._prepared.is_loaded_on_demand(linked):
             return None
         is_frameworks = self._audit.registry.is_framework_library
         if any(
@@ -143,7 +143,7 @@ class OptionalParts:
         ):
             return None
         statement = f"an optional back end is checked only with its library ({addition})"
-        return OptionalPart(kind="back-end", reason=f"{statement}; pass that with --against"), needs
+        return self._part("back-end", statement, ()), needs
 
     def _has_fallback(self, linked: LinkedBinary, need: Missing) -> bool:
         """Whether it is named for this library, and another binary does its work without one."""

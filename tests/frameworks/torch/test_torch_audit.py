@@ -265,7 +265,14 @@ def test_a_missing_c_function_calls_for_a_newer_release(cpu, tmp_path):
     [
         ("demo/__init__.py", 'torch.ops.load_library(here / "lib/libcore.so")', True),
         ("demo/_load.py", '_load_lib(f"libcore{suffix}")\nfrom demo import _module', True),
-        ("demo/tools.py", 'ctypes.CDLL("libcore.so")', False),
+        ("demo/tools.py", 'ctypes.CDLL(here / "libcore.so")', False),
+        ("demo/tools.py", 'ctypes.CDLL(here / "libcore.so")\nimport_module("json")', False),
+        ("demo/tests/test_it.py", 'CDLL(here / "libcore.so")\nimport demo._module', False),
+        ("demo/__init__.py", 'ctypes.CDLL("libcore.so")', False),
+        ("demo/__init__.py", '# ctypes.CDLL(here / "libcore.so")', False),
+        ("demo/__init__.py", '''"""Call CDLL(here / 'libcore.so') first."""''', False),
+        ("demo/__init__.py", 'from . import _module\nctypes.CDLL(here / "libcore.so")', False),
+        ("demo/__init__.py", 'def f():\n import demo._module\nCDLL(here / "libcore.so")', True),
         ("demo/__init__.py", 'NAME = "libcore.so"', False),
         ("demo/__init__.py", 'torch.ops.load_library("libother.so")', False),
     ],
@@ -275,24 +282,35 @@ def test_a_package_may_open_a_library_for_its_module(cpu, tmp_path, path, source
     module = compile_library(tmp_path / "_module.so", "void PyInit__module() {}", core)
     files = {"demo/lib/libcore.so": core, "demo/_module.so": module, path: source}
     wheel = make_wheel(tmp_path, files, requires=PINNED)
-    assert verdicts(tfpkg.audit(wheel, cpu))["_module.so"] is loads
+    report = tfpkg.audit(wheel, cpu)
+    assert verdicts(report)["_module.so"] is loads
+    assert ("No RPATH leads from _module.so to libcore.so" in text.render(report)) is loads
     opened = ["demo/lib/libcore.so"] * loads
     assert really_loads(tmp_path, [cpu, wheel], *opened, "demo/_module.so") is loads
 
 
+ON_DEMAND = 'def start():\n    load_library(here / "{}")'
+
+
 @pytest.mark.parametrize(
-    ("name", "need", "verdict"),
+    ("name", "need", "source", "verdict"),
     [
-        ("libdemo_sox.so", "libsox.so", "back-end"),
-        ("libdemo_ffmpeg.so", "libavutil.so.56", "back-end"),
-        ("libdemo_ops.so", "libsox.so", False),
-        ("libother_sox.so", "libsox.so", False),
+        ("libdemo_sox.so", "libsox.so", ON_DEMAND, "back-end"),
+        ("libdemo_ffmpeg.so", "libavutil.so.56", ON_DEMAND, "back-end"),
+        ("libdemo_ops.so", "libsox.so", ON_DEMAND, False),
+        ("libother_sox.so", "libsox.so", ON_DEMAND, False),
+        ("libdemo_sox.so", "libsox.so", 'ops = load_library(\n    here / "{}"\n)', False),
+        ("libdemo_sox.so", "libsox.so", "", False),
     ],
 )
-def test_an_add_on_for_a_library_of_the_machine(cpu, op, tmp_path, name, need, verdict):
+def test_an_add_on_for_a_library_of_the_machine(cpu, op, tmp_path, name, need, source, verdict):
     add_on = torch_op(tmp_path, REGISTERS, name=name, needs=["libtorch_cpu.so", need])
-    wheel = make_wheel(tmp_path, {"demo/libdemo.so": op, f"demo/{name}": add_on}, requires=PINNED)
+    files = {"demo/libdemo.so": op, f"demo/{name}": add_on, "demo/io.py": source.format(name)}
+    wheel = make_wheel(tmp_path, files, requires=PINNED)
     assert verdicts(tfpkg.audit(wheel, cpu)) == {"libdemo.so": True, name: verdict}
+    if verdict:
+        [target] = tfpkg.audit(install(tmp_path, cpu, wheel)).targets
+        assert any(skip.reason.endswith("); install that") for skip in target.skipped)
 
 
 def test_each_back_end_is_judged_against_its_own(cpu, op, tmp_path):
@@ -346,7 +364,13 @@ def program(cpu):
 
 
 @pytest.mark.parametrize(
-    ("source", "verdict"), [('os.environ["LD_LIBRARY_PATH"] = lib', "launched"), ("", False)]
+    ("source", "verdict"),
+    [
+        ('os.environ["LD_LIBRARY_PATH"] = lib', "launched"),
+        ('run(program, env=os.environ | {"LD_LIBRARY_PATH": lib})', "launched"),
+        ('print(os.environ.get("LD_LIBRARY_PATH"))', False),
+        ("", False),
+    ],
 )
 def test_a_program_that_python_starts(cpu, program, tmp_path, source, verdict):
     wheel = make_wheel(tmp_path, {"demo/program": program, "demo/run.py": source})
@@ -380,3 +404,34 @@ def test_another_projects_torch_functions_are_not_pytorchs(cpu, tmp_path):
 )
 def test_a_spelling_shows_the_releases(symbol, releases):
     assert PyTorch().releases_fitting(symbol) == releases
+
+
+@pytest.mark.parametrize(
+    ("entry", "need", "installed"),
+    [
+        ("/builder/env/lib", "libtorch_cpu.so", "warning"),
+        ("/builder/env/lib", "libhelper.so", "error"),
+        ("build/lib", "libtorch_cpu.so", "error"),
+    ],
+)
+def test_the_builders_rpath_fails_no_environment_that_works(cpu, tmp_path, entry, need, installed):
+    flag = f"-Wl,-rpath,{entry}"
+    built = torch_op(tmp_path, REGISTERS, flag, needs={"libtorch_cpu.so", need})
+    files = {"demo/_pt.so": built, "demo/_tf.so": op_library(tmp_path / "op", "", flag)}
+    wheel = make_wheel(tmp_path, files)
+    environment = install(tmp_path, tensorflow_wheel(tmp_path / "tf"), cpu, wheel)
+    for target, expected in ((environment, installed), (wheel, "error")):
+        raised = findings(tfpkg.audit(target), "rpath-unsafe")
+        severities = {f.path.rpartition("/")[2]: f.severity for f in raised}
+        assert severities == {"_pt.so": expected, "_tf.so": "error"}
+
+
+def test_an_undeclared_framework_is_treated_like_tensorflow(op, tmp_path):
+    for title, built in (("PyTorch", op), ("TensorFlow", op_library(tmp_path))):
+        wheel = make_wheel(tmp_path / title, {"demo/_ops.so": built})
+        [target] = tfpkg.audit(wheel).targets
+        [pin] = target.findings
+        assert f"uses {title}'s C++ symbols, but doesn't depend on it" in pin.message
+        assert any(f"needs {title}, which wasn't given" in skip.reason for skip in target.skipped)
+        [error] = errors(tfpkg.audit(install(tmp_path / title, wheel)))
+        assert f"but no {title} is installed" in error.message
