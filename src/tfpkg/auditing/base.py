@@ -87,6 +87,8 @@ class LinkedBinary:
     role: Role
     link: Link
     runtime: Runtime
+    frameworks: tuple[Framework, ...] = ()
+    """Those that it is a part of or needs, also through its package's other binaries."""
     optional: OptionalPart | None = None
     opened_first: tuple[str, ...] = ()
     """The locations of the libraries that its package's Python code is taken to open before it."""

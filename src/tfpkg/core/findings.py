@@ -142,6 +142,8 @@ class BinaryReport:
     owner: str | None = None
     optional: str | None = None
     """The kind of optional part that it is, if it went unchecked for that reason."""
+    frameworks: tuple[str, ...] = ()
+    """The titles of those that it is a part of or needs, such as "TensorFlow"."""
 
 
 @dataclass(frozen=True, kw_only=True)

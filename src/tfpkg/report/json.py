@@ -43,6 +43,7 @@ def _binary(binary: BinaryReport) -> dict[str, object]:
         "observed": binary.observed,
         "owner": binary.owner,
         "optional": binary.optional,
+        "frameworks": binary.frameworks,
     }
 
 

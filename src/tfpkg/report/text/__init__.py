@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tfpkg.core.findings import Report, Severity, TargetReport
+from tfpkg.core.findings import BinaryReport, Report, Severity, TargetReport
 from tfpkg.core.text import count, some
 from tfpkg.report.text.findings import BOLD, FAINT, Style, sections
 
@@ -29,6 +29,7 @@ def _target(target: TargetReport, style: Style) -> Iterator[str]:
         yield from ("", *section)
     yield ""
     yield from map(style.paint, _observations(target, style))
+    yield from map(style.paint, _by_framework(target, style))
     for remark in target.remarks:
         yield style.paint(remark, FAINT)
     reasons: dict[str, list[str]] = defaultdict(list)
@@ -64,6 +65,18 @@ def _observations(target: TargetReport, style: Style) -> Iterator[str]:
         yield f"{binary.path} registers {registered}{': ' if ops else ''}{names}"
 
 
+def _by_framework(target: TargetReport, style: Style) -> Iterator[str]:
+    """How the binaries of each framework fare, if there are several."""
+    groups: dict[str, list[BinaryReport]] = defaultdict(list)
+    for binary in target.binaries:
+        for title in binary.frameworks:
+            groups[title].append(binary)
+    for title, binaries in sorted(groups.items()) if len(groups) > 1 else ():
+        names = [binary.path.rpartition("/")[2] for binary in binaries]
+        listed = ", ".join(names) if style.verbose else some(names)
+        yield f"for {title}: {_loading(binaries)}: {listed}"
+
+
 def _closing_line(target: TargetReport) -> str:
     numbers = [(sum(f.severity is s for f in target.findings), str(s)) for s in Severity]
     found = ", ".join(count(number, noun) for number, noun in numbers if number or noun == "error")
@@ -72,21 +85,21 @@ def _closing_line(target: TargetReport) -> str:
     skipped = list(dict.fromkeys(skip.rule for skip in target.skipped))
     unchecked = f"not checked in full: {', '.join(skipped)}" if skipped else "none skipped"
     if not (target.checked or target.findings or target.suppressed):
-        return f"{found}; {_loading(target)}; nothing was judged"
+        return f"{found}; {_loading(target.binaries)}; nothing was judged"
     checked = f"{count(len(target.checked), 'rule')} checked"
-    return f"{found}; {_loading(target)}; {checked}, {unchecked}"
+    return f"{found}; {_loading(target.binaries)}; {checked}, {unchecked}"
 
 
-def _loading(target: TargetReport) -> str:
-    if not target.binaries:
+def _loading(binaries: Sequence[BinaryReport]) -> str:
+    if not binaries:
         return "no binaries"
-    verdicts = [binary.loads for binary in target.binaries]
+    verdicts = [binary.loads for binary in binaries]
     words = {True: ("loads", "load"), False: ("fails", "fail"), None: ("is unknown", "are unknown")}
     tally = [
         f"{number} {verbs[number > 1]}"
         for verdict, verbs in words.items()
         if (number := verdicts.count(verdict))
     ]
-    observed = sum(binary.observed for binary in target.binaries)
+    observed = sum(binary.observed for binary in binaries)
     basis = f"{observed} tried" if observed else "predicted"
     return f"of {count(len(verdicts), 'binary')}, {', '.join(tally)} ({basis})"
