@@ -26,7 +26,7 @@ _STANDARD_CXX = (
     r"|_Z(?:n[wa]|d[la])[mP]|_ZT[IS](?:PK?)?D?[a-z]$"
 )
 # A template of the standard library, made for another library's type, is that library's to define.
-_FOREIGN_TYPE = r"10tensorflow|3tsl|3xla|4absl|6google|5Eigen|N3c10|N2at|__cxx11"
+_FOREIGN_TYPE = r"N\d+[A-Za-z]|__cxx11"
 _SYSTEM_C = (
     # The runtimes of C++, Objective-C and Swift.
     r"__cxa_|__gxx_|__dynamic_cast$|_Unwind_|dyld_stub_binder$|_tlv_|_*(?:objc|swift)_|sel_"
