@@ -3,7 +3,7 @@
 import bz2
 import struct
 import zipfile
-from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, GNUTYPE_SPARSE, LNKTYPE, SYMTYPE
+from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, SYMTYPE
 
 import pytest
 
@@ -42,11 +42,10 @@ ESCAPES = {
     "hard link out": (header("a", LNKTYPE, "../victim"), "no earlier file"),
     "hard link by a link": (UP + header("a", LNKTYPE, "up/victim"), "no earlier file"),
     "hard link to a link": (UP + header("a", LNKTYPE, "up"), "no earlier file"),
-    "hard link to itself": (entry("a") + header("a", LNKTYPE, "a"), "no earlier file"),
+    "hard link to itself": (header("a", LNKTYPE, "a"), "no earlier file"),
     "link as the root": (header(".", SYMTYPE, ".."), "empty name"),
     "device": (header("a", CHRTYPE), "a device"),
     "pipe": (header("a", FIFOTYPE), "a named pipe"),
-    "sparse": (header("a", GNUTYPE_SPARSE), "a sparse file"),
     "nul": (entry("é\0/a"), "NUL"),
     "long": (entry("a" * 5000), "limit of 4096 bytes"),
 }

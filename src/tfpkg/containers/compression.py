@@ -39,6 +39,7 @@ _CHUNKS_AHEAD = 64
 _FREE_STREAMS, _MIN_AVERAGE_STREAM = 16, 64 << 10
 _PARALLEL_BZIP2_FROM = 1 << 20
 _MAX_BZ2_THREADS = 8
+_BZIP2_TAIL = 16 << 10
 _BZIP2_END_MARK = f"{0x177245385090:048b}"
 
 ZSTD_LEVEL = 3
@@ -89,12 +90,12 @@ def inflate(source: Iterable[bytes]) -> Iterator[bytes]:
     return _decompress(source, igzip_lib.IgzipDecompressor, "deflate")
 
 
-def unzstd(source: Iterable[bytes]) -> Iterator[bytes]:
-    return _decompress(source, zstd.ZstdDecompressor, "zstd")
+def unzstd(source: Iterable[bytes], padding: bytes = b"") -> Iterator[bytes]:
+    return _decompress(source, zstd.ZstdDecompressor, "zstd", padding)
 
 
 def unbzip2(source: Iterable[bytes]) -> Iterator[bytes]:
-    return _decompress(source, bz2.BZ2Decompressor, "bzip2")
+    return _decompress(source, bz2.BZ2Decompressor, "bzip2", padding=b"\0")
 
 
 def gunzip(source: Iterable[bytes]) -> Iterator[bytes]:
@@ -128,7 +129,7 @@ def read_bzip2_file(path: Path, consumed: Callable[[int], None]) -> Generator[by
     """
     with path.open("rb", buffering=0) as stream:
         size = os.fstat(stream.fileno()).st_size
-        _check_bzip2_end(os.pread(stream.fileno(), 11, max(size - 11, 0)))
+        _check_bzip2_end(os.pread(stream.fileno(), _BZIP2_TAIL, max(size - _BZIP2_TAIL, 0)))
         if size >= _PARALLEL_BZIP2_FROM:
             yield from _read_bzip2_in_parallel(path, consumed)
         else:
@@ -261,9 +262,11 @@ def _decompress(
 def _check_bzip2_end(tail: bytes) -> None:
     """Refuses a truncated download at once, without decompressing it.
 
-    The end mark is not byte-aligned, and a CRC follows it.
+    The end mark is not byte-aligned, and a CRC follows it. Into a pipe, bsdtar then writes zeros
+    up to a multiple of 10 KB.
     """
-    if _BZIP2_END_MARK not in f"{int.from_bytes(tail):088b}":
+    last = tail.rstrip(b"\0")[-11:] + b"\0"
+    if _BZIP2_END_MARK not in f"{int.from_bytes(last):096b}":
         raise InputError("it is truncated: its bzip2 data has no end mark")
 
 

@@ -48,12 +48,14 @@ def validated(unchecked: Iterable[Member], budget: Budget, archive: Hashable) ->
         sizes[member.name] = sizes.get(member.link or "", 0) if is_hardlink else member.size
         unpacked += sizes[member.name]
         is_root = not member.name and member.kind is Kind.DIRECTORY
+        # GNU tar stores a file that it is given twice as a link to itself.
+        is_repeated = is_hardlink and member.link == member.name
         if not is_root:
             _check_names(member)
             tree.add(member)
         budget.record(archive, max(count, tree.count), tree.name_bytes, unpacked)
         budget.check()
-        if not is_root:
+        if not is_root and not is_repeated:
             yield member
 
 
@@ -83,7 +85,7 @@ class _Tree:
     def add(self, member: Member) -> None:
         name, kind = member.name, member.kind
         if kind is Kind.HARDLINK:
-            if member.link == name or self._kinds.get(member.link or "") is not Kind.FILE:
+            if self._kinds.get(member.link or "") is not Kind.FILE:
                 raise InputError(f"its hard link {name!r} leads to no earlier file of the package")
             kind = Kind.FILE
         if self._kinds.get(name, kind) is not kind:

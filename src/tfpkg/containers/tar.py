@@ -9,7 +9,7 @@ import struct
 import tarfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -18,28 +18,29 @@ from tfpkg.containers import compression
 from tfpkg.containers.base import Consumed, Rewrite
 from tfpkg.core.errors import InputError
 from tfpkg.core.text import decode
-from tfpkg.model.members import (
-    Kind,
-    Member,
-    clean_name,
-)
+from tfpkg.model.members import CHUNK, Kind, Member, clean_name
 
 BLOCK = 512
 _HEADER = struct.Struct("100s8s16x12s12s8sc100s8s80x155s12x")
 _END = bytes(BLOCK)
 _POSIX_MAGIC = b"ustar\x0000"
-_CHECKSUM_AS_BLANKS = 8 * ord(" ")
+_CHECKSUM, _AS_BLANKS = slice(148, 156), 8 * ord(" ")
 _KINDS = {
     b"0": Kind.FILE,
     b"\0": Kind.FILE,
     b"7": Kind.FILE,
+    b"S": Kind.FILE,
     b"1": Kind.HARDLINK,
     b"2": Kind.SYMLINK,
     b"5": Kind.DIRECTORY,
+    b"D": Kind.DIRECTORY,  # In an incremental archive. Its data lists what the folder held.
 }
-_REFUSED = {b"3": "a device", b"4": "a device", b"6": "a named pipe", b"S": "a sparse file"}
+_REFUSED = {b"3": "a device", b"4": "a device", b"6": "a named pipe"}
 _GNU_OVERRIDES = {b"L": b"path", b"K": b"linkpath"}
-_PAX, _PAX_GLOBAL = b"x", b"g"
+_PAX, _PAX_GLOBAL, _VOLUME_LABEL = b"x", b"g", b"V"
+_GNU_SPARSE = struct.Struct("386x96s?12s17x")
+_GNU_SPARSE_MORE = struct.Struct("504s?7x")
+_MAX_SPARSE_REGIONS = 100_000
 _MAX_EXTENSION_BYTES = 32 << 10
 _MAX_EXTENSIONS = 4
 _MAX_PAX_RECORDS = 64
@@ -61,18 +62,19 @@ class Tar:
     name: str
     suffix: str
     magic: tuple[bytes, ...]
-    magic_at: int = 0
+    """Empty for a tar without compression. Not all of those have a magic number."""
     read: Callable[[Path, Consumed], Generator[bytes]]
     compress: Callable[[Iterable[bytes]], Iterator[bytes]]
     random_access = False
 
     def matches(self, path: Path, head: bytes) -> bool:
-        return head.startswith(self.magic, self.magic_at)
+        return head.startswith(self.magic) if self.magic else _is_header(head[:BLOCK])
 
     @contextmanager
     def open(self, path: Path, consumed: Consumed) -> Iterator[Iterable[Member]]:
         with closing(self.read(path, consumed)) as chunks:
-            yield walk_tar(chunks)
+            # Without compression, only the end mark shows that no member was cut off.
+            yield walk_tar(chunks, needs_end_mark=not self.magic)
 
     def write(self, rewrite: Rewrite, stream: BinaryIO) -> None:
         stream.writelines(self.compress(tar_stream(rewrite.members)))
@@ -86,8 +88,7 @@ TARS = (
     Tar(
         name="plain-tar",
         suffix=".tar",
-        magic=(_POSIX_MAGIC, b"ustar  \0"),
-        magic_at=257,
+        magic=(),
         read=partial(compression.read_file, iter),
         compress=iter,
     ),
@@ -116,18 +117,18 @@ TARS = (
         name="tar.zst",
         suffix=".tar.zst",
         magic=(b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"),  # pzstd starts with a skippable frame.
-        read=partial(compression.read_file, compression.unzstd),
+        read=partial(compression.read_file, partial(compression.unzstd, padding=b"\0")),
         compress=compression.zstandard,
     ),
 )
 
 
-def walk_tar(chunks: Iterator[bytes]) -> Iterator[Member]:
+def walk_tar(chunks: Iterator[bytes], *, needs_end_mark: bool = False) -> Iterator[Member]:
     cursor = _Cursor(chunks)
-    while (member := _next_member(cursor)) is not None:
-        end = cursor.position + member.size + -member.size % BLOCK
+    while header := _next_header(cursor, needs_end_mark):
+        member, end = _member(*header, cursor)
         yield member
-        cursor.skip_to(end)
+        cursor.skip_to(end + -end % BLOCK)
     cursor.drain()
 
 
@@ -193,49 +194,113 @@ class _Cursor:
                 raise InputError("its data goes on after the end of its tar stream")
 
 
-def _next_member(cursor: _Cursor) -> Member | None:
+def _next_header(cursor: _Cursor, needs_end_mark: bool) -> tuple[bytes, dict[bytes, bytes]] | None:
+    """A member's own header, and the values that the extensions before it override."""
     overrides: dict[bytes, bytes] = {}
     for _ in range(_MAX_EXTENSIONS + 1):
+        if needs_end_mark and cursor.at_end():
+            raise InputError("it is truncated: its tar stream has no end mark")
         if cursor.at_end() or (block := cursor.read(BLOCK)) == _END:
             if overrides:
                 raise InputError("it is truncated: its tar stream ends inside a header")
             return None
-        _, _, size, _, checksum, flag, *_ = _HEADER.unpack(block)
-        total = sum(block.translate(None, b"\0"))  # Most of a header is zeros.
-        if _number(checksum) != total - sum(checksum) + _CHECKSUM_AS_BLANKS:
+        if not _is_header(block):
             raise _malformed()
+        _, _, size, _, _, flag, *_ = _HEADER.unpack(block)
         if flag in _GNU_OVERRIDES:
             overrides[_GNU_OVERRIDES[flag]] = _text(_extension(cursor, _number(size)))
         elif flag == _PAX:
             overrides |= _pax_records(_extension(cursor, _number(size)))
-        elif flag == _PAX_GLOBAL:
+        elif flag in (_PAX_GLOBAL, _VOLUME_LABEL):
             _extension(cursor, _number(size))
         else:
-            return _member(block, overrides, cursor)
+            return block, overrides
     raise _malformed()
 
 
-def _member(block: bytes, overrides: dict[bytes, bytes], cursor: _Cursor) -> Member:
+def _is_header(block: bytes) -> bool:
+    checksum = block[_CHECKSUM]
+    total = sum(block.translate(None, b"\0"))  # Most of a header is zeros.
+    try:
+        return len(block) == BLOCK and _number(checksum) == total - sum(checksum) + _AS_BLANKS
+    except InputError:
+        return False
+
+
+def _member(block: bytes, overrides: dict[bytes, bytes], cursor: _Cursor) -> tuple[Member, int]:
+    """The member, and the position at which its data ends."""
     short_name, mode, size, mtime, _, flag, link, magic, folder = _HEADER.unpack(block)
     name = _text(short_name)
     if magic == _POSIX_MAGIC and folder[0]:
         name = _text(folder) + b"/" + name
-    name = overrides.get(b"path", name)
-    kind = _kind(decode(name), b"S" if b"GNU.sparse.major" in overrides else flag)
+    name = overrides.get(b"GNU.sparse.name", overrides.get(b"path", name))
+    kind = _kind(decode(name), flag)
     length = _decimal(overrides[b"size"]) if b"size" in overrides else _number(size)
     if length < 0:
         raise _malformed()
-    length = length if kind is Kind.FILE else 0
+    # GNU's own list of regions comes before the data, and pax's is a part of the data.
+    sparse = _gnu_regions(block, cursor) if flag == b"S" else None
+    end = cursor.position + (length if kind is Kind.FILE or flag == b"D" else 0)
+    if overrides and kind is Kind.FILE:
+        sparse = sparse or _pax_regions(overrides, cursor)
     target = decode(overrides.get(b"linkpath", _text(link)))
-    return Member(
+    member = Member(
         name=clean_name(decode(name)),
         kind=kind,
         mode=_number(mode) & 0o7777,
         mtime=_number(mtime) or _pax_seconds(overrides.get(b"mtime", b"")),
-        size=length,
+        size=length if kind is Kind.FILE else 0,
         link=target if kind is Kind.SYMLINK else clean_name(target) if flag == b"1" else None,
-        chunks=partial(cursor.until, cursor.position + length),
+        chunks=partial(cursor.until, end if kind is Kind.FILE else 0),
     )
+    return (_with_holes(member, *sparse, cursor, end) if sparse else member), end
+
+
+def _gnu_regions(block: bytes, cursor: _Cursor) -> tuple[int, list[int]]:
+    """A sparse file's size, and in turn the offset and the length of each region with data."""
+    fields, has_more, size = _GNU_SPARSE.unpack(block)
+    numbers: list[int] = []
+    while True:
+        numbers += [_number(field) for (field,) in struct.iter_unpack("12s", fields) if field[0]]
+        if not has_more:
+            return _number(size), numbers
+        if not fields[0] or len(numbers) > 2 * _MAX_SPARSE_REGIONS:
+            raise _bad_regions()
+        fields, has_more = _GNU_SPARSE_MORE.unpack(cursor.read(BLOCK))
+
+
+def _pax_regions(overrides: dict[bytes, bytes], cursor: _Cursor) -> tuple[int, list[int]] | None:
+    """As `_gnu_regions`. bsdtar stores any file with a hole in this way, without being asked."""
+    if b"GNU.sparse.size" in overrides:
+        raise InputError("it holds a sparse file in an obsolete form; pack it without --sparse")
+    if b"GNU.sparse.realsize" not in overrides:
+        return None
+    numbers: list[int] = []
+    rest = b""
+    while not numbers or len(numbers) <= 2 * numbers[0]:
+        *lines, rest = (rest + cursor.read(BLOCK)).split(b"\n")
+        numbers += map(_decimal, lines)
+        if not lines or numbers[0] > _MAX_SPARSE_REGIONS:
+            raise _bad_regions()
+    return _decimal(overrides[b"GNU.sparse.realsize"]), numbers[1:]
+
+
+def _with_holes(member: Member, size: int, numbers: list[int], cursor: _Cursor, end: int) -> Member:
+    regions = [*zip(numbers[::2], numbers[1::2], strict=False), (size, 0)]
+    edges = [0, *(edge for offset, length in regions for edge in (offset, offset + length))]
+    # No hole is smaller than a block, so the limit on size also limits the regions of all members.
+    is_too_fine = len(regions) > size // BLOCK + 3
+    if is_too_fine or edges != sorted(edges) or cursor.position + sum(numbers[1::2]) != end:
+        raise _bad_regions()
+
+    def chunks() -> Iterator[bytes]:
+        done = 0
+        for offset, length in regions:
+            yield from (bytes(min(CHUNK, offset - at)) for at in range(done, offset, CHUNK))
+            yield from cursor.until(cursor.position + length)
+            done = offset + length
+
+    return replace(member, size=size, chunks=chunks)
 
 
 def _kind(name: str, flag: bytes) -> Kind:
@@ -292,6 +357,10 @@ def _number(field: bytes) -> int:
 
 def _text(field: bytes) -> bytes:
     return field.partition(b"\0")[0]
+
+
+def _bad_regions() -> InputError:
+    return InputError("it holds a sparse file whose list of holes is damaged or too long")
 
 
 def _malformed() -> InputError:
