@@ -106,12 +106,8 @@ def without_other_systems(package: Package) -> Package:
         system = next(filter(None, map(_OTHER_SYSTEMS.get, words)), None)
         if system and not any(version.startswith("GLIBC_") for version in versions):
             foreign[path] = system
-    return replace(
-        package,
-        binaries={path: each for path, each in package.binaries.items() if path not in foreign},
-        damaged={path: each for path, each in package.damaged.items() if path not in foreign},
-        foreign=dict(sorted((package.foreign | foreign).items())),
-    )
+    damaged = {path: each for path, each in package.damaged.items() if path not in foreign}
+    return replace(package.setting_aside(foreign), damaged=damaged)
 
 
 def _is_release(maven: str | None, manifest: str) -> bool:

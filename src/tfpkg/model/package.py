@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -176,7 +176,8 @@ class Package(Storage):
     @cached_property
     def is_prefix(self) -> bool:
         """Whether its files are laid out as a prefix, and not as the inside of site-packages."""
-        paths = [path.removeprefix(self.wrapper) for path in self.files]
+        inside = (path.removeprefix(self.wrapper) for path in self.files)
+        paths = [path for path in inside if not is_sidecar(path)]
         return any(map(_SITE.match, paths)) or all(p.startswith(_PREFIX_FOLDERS) for p in paths)
 
     @cached_property
@@ -184,6 +185,19 @@ class Package(Storage):
         """For a tarball, the folder around all its files, such as "ops-1.0/". Otherwise ""."""
         is_tarball = self.is_archive and self.metadata.ecosystem is EcosystemName.NONE
         return wrapper_of(self.files) if is_tarball else ""
+
+    def setting_aside(self, kinds: Mapping[str, str]) -> Package:
+        """The package with these binaries among the `foreign` ones, which aren't judged."""
+        if not kinds:
+            return self
+        binaries = {path: each for path, each in self.binaries.items() if path not in kinds}
+        foreign = dict(sorted({**self.foreign, **kinds}.items()))
+        return replace(self, binaries=binaries, foreign=foreign)
+
+    def only_for(self, platforms: Collection[str]) -> Package:
+        """The package with its binaries for any other platform set aside."""
+        others = {p: b for p, b in self.binaries.items() if b.platform not in platforms}
+        return self.setting_aside({p: "Mach-O" if b.macho else "ELF" for p, b in others.items()})
 
     def owner(self, path: str) -> Distribution | None:
         return next(iter(self.owners(path)), None)
@@ -203,11 +217,17 @@ class Package(Storage):
 
 def wrapper_of(paths: Collection[str]) -> str:
     """The single top folder of an archive, with its "/", unless Python would import that folder."""
+    paths = [path for path in paths if not is_sidecar(path)]
     top = next(iter(paths), "").partition("/")[0]
     if not all(path.startswith(f"{top}/") for path in paths):
         return ""
     holds_site = any(_SITE.match(path, len(top) + 1) for path in paths)
     return f"{top}/" if holds_site or not top.isidentifier() else ""
+
+
+def is_sidecar(path: str) -> bool:
+    """Whether macOS's tar or Finder added this at an archive's top, to keep files' attributes."""
+    return path.startswith(("._", "__MACOSX"))
 
 
 def same_name(one: str, other: str) -> bool:

@@ -14,7 +14,7 @@ from tfpkg.core.cache import Cache, known_hash
 from tfpkg.core.concurrency import KeyedMemo, Progress, silent
 from tfpkg.core.errors import InputError, blaming
 from tfpkg.core.log import get_logger
-from tfpkg.ecosystems.bundles import INSTALLED_SUFFIXES, NoPackageError
+from tfpkg.ecosystems.bundles import INSTALLED_SUFFIXES, NoPackageError, is_named_as_conda
 from tfpkg.ecosystems.jar import without_other_systems
 from tfpkg.ecosystems.known import ECOSYSTEMS
 from tfpkg.ecosystems.wheel.metadata import as_named
@@ -112,7 +112,7 @@ def read_package(
         *(path, package.container, package.metadata.ecosystem),
         *(len(package.files), len(package.binaries), len(package.damaged)),
     )
-    return package
+    return _for_declared_systems(package, request)
 
 
 def storage_of(path: Path, request: ScanRequest) -> Storage:
@@ -134,7 +134,7 @@ def storage_of(path: Path, request: ScanRequest) -> Storage:
 def cached_package(sha256: str, path: Path, request: ScanRequest, cache: Cache) -> Package | None:
     """What was read from the archive with this hash. `path` names it, and need not exist."""
     package = cache.load(Package, sha256, request)
-    return package and _named(package, path)
+    return package and _for_declared_systems(_named(package, path), request)
 
 
 def read_files(
@@ -157,7 +157,8 @@ def read_files(
         entries = {path: member for path in paths if (member := member_on_disk(root, path))}
         scanner = scan_disk(root, [*entries.values()], ecosystem, request, progress)
     rows = {p: Listed(placeholder=h) for p, h in (placeholders or {}).items() if p in entries}
-    return assemble_package(scanner, _absolute(root), FOLDER, Manifest(metadata, rows=rows)).package
+    reading = assemble_package(scanner, _absolute(root), FOLDER, Manifest(metadata, rows=rows))
+    return _for_declared_systems(reading.package, request)
 
 
 def read_library(path: Path, request: ScanRequest, cache: Cache | None = None) -> Binary | None:
@@ -208,11 +209,21 @@ def _named(package: Package, path: Path) -> Package:
     return replace(package, source=str(_absolute(path)), metadata=metadata)
 
 
+def _for_declared_systems(package: Package, request: ScanRequest) -> Package:
+    """Sets aside the binaries for a system on which the package is never installed.
+
+    A Linux wheel often carries the libraries for macOS too. An environment goes by its packages.
+    """
+    members = [package.metadata, *(each.metadata for each in package.distributions)]
+    declared = {p.name for p in request.platforms if any(map(p.declared_machines, members))}
+    return package.only_for(declared) if declared else package
+
+
 def _check_plain_archive(package: Package, path: Path) -> None:
     """An archive without metadata is read as a folder, unless it passes itself off as a package."""
     is_zip = package.container == "zip"
     neither = "a zip file with neither a wheel's .dist-info nor conda's .tar.zst parts"
-    if path.suffix in INSTALLED_SUFFIXES:
+    if path.suffix in INSTALLED_SUFFIXES or (is_named_as_conda(path.name) and not package.wrapper):
         raise InputError(f"it is {neither if is_zip else 'a tarball with no info/index.json'}")
     if is_zip and not (package.binaries or package.foreign or package.damaged):
         raise NoPackageError(f"it is {neither}, and with no package or library in it")
