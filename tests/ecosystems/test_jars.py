@@ -74,6 +74,19 @@ def test_tensorflow_may_come_in_other_forms(tmp_path, form, source):
     assert [f.rule for f in report.findings] == ([] if source else ["symbol-undefined"])
 
 
+def test_a_tensorflow_that_plays_no_part_is_pointed_out(tmp_path):
+    ops = {"_ops.so": op_library(tmp_path, USES)}
+    arm = make_jar(
+        tmp_path / "arm.jar", {SONAME: framework(tmp_path / "arm", compiler=ARM_COMPILER)}, "arm"
+    )
+    [remark] = target(make_jar(tmp_path / "ops.jar", ops), arm).remarks
+    assert remark.startswith("arm 1.0 has no library for linux-x86_64")
+    whole = make_jar(tmp_path / "all.jar", ops | {SONAME: framework(tmp_path / "own", DEFINES)})
+    given = make_jar(tmp_path / "tf.jar", {FRAMEWORK: framework(tmp_path)}, "tf")
+    [skip] = target(whole, given).skipped
+    assert f"its own {SONAME}, and not with that of tf 1.0" in skip.reason
+
+
 def test_without_tensorflow_nothing_is_claimed(tmp_path):
     report = target(make_jar(tmp_path / "ops.jar", {"_ops.so": op_library(tmp_path, USES)}))
     assert (verdicts(report), report.findings) == ({"_ops.so": None}, ())
@@ -198,6 +211,8 @@ def test_the_jars_in_a_jar_are_judged_or_said_to_be_skipped(tmp_path):
     }
     mixed = target(make_jar(tmp_path / "mixed.jar", inner | ops))
     assert any("unopened (BOOT-INF/lib/tf.jar)" in skip.reason for skip in mixed.skipped)
+    zipped = target(make_jar(tmp_path / "zipped.jar", {"natives.zip": ""} | ops))
+    assert any("unopened (natives.zip)" in skip.reason for skip in zipped.skipped)
     inner["BOOT-INF/lib/ops.jar"] = make_jar(tmp_path / "ops", ops)
     report = target(make_jar(tmp_path / "app.jar", inner))
     assert report.path.endswith("/app.jar!/BOOT-INF/lib/ops.jar")

@@ -8,20 +8,22 @@ from dataclasses import replace
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check, LinkedBinary, through
-from tfpkg.core.findings import Finding, Rank, Result, Severity
+from tfpkg.core.findings import Finding, Rank, Remark, Result, Severity
 from tfpkg.core.text import count, some
+from tfpkg.ecosystems.bundles import ARCHIVE_SUFFIXES
 from tfpkg.model.binary import Role
 from tfpkg.model.link import Link, Missing
+from tfpkg.model.package import Package
 
 
 def check(audit: Audit) -> Iterator[Result]:
     package, rule = audit.package, audit.registry.rules["library-missing"]
     if not package.is_jar:
         return
-    if inner := [path for path in package.files if path.endswith(".jar")]:
+    if inner := [path for path in package.files if path.endswith(ARCHIVE_SUFFIXES)]:
         yield rule.skip(
-            f"{count(len(inner), 'jar')} inside it went unopened ({some(inner)}); unzip it, and "
-            "give them to tfpkg"
+            f"{count(len(inner), 'archive')} inside it went unopened ({some(inner)}); unzip it, "
+            "and give them to tfpkg"
         )
     elif not (package.binaries or package.foreign or package.damaged):
         yield rule.skip(
@@ -30,9 +32,34 @@ def check(audit: Audit) -> Iterator[Result]:
         )
     if for_windows := [path for path, kind in package.foreign.items() if kind == "PE"]:
         yield rule.skip(f"Windows is out of scope, so nothing is said of {some(for_windows)}")
+    for other in audit.against if package.binaries else ():
+        yield from _unused(audit, other)
     for linked in audit.binaries:
         if not linked.optional:
             yield from (_finding(audit, linked, need) for need in _loaded_first(linked))
+
+
+def _unused(audit: Audit, other: Package) -> Iterator[Result]:
+    """Says why a package that was given beside the jar plays no part in the verdicts."""
+    ours, theirs = _libraries(audit.package), _libraries(other)
+    machines = {machine for machine, _ in ours}
+    if (theirs or other.foreign) and machines.isdisjoint(machine for machine, _ in theirs):
+        yield Remark(f"{other.label} has no library for {some(sorted(machines))}, so it is unused")
+    shadowed = {name for _, name in ours & theirs if audit.registry.is_framework_library(name)}
+    if shadowed and other.is_jar and other.source != audit.package.source:
+        yield audit.registry.rules["symbol-undefined"].skip(
+            f"it was judged with its own {some(sorted(shadowed))}, and not with that of "
+            f"{other.label}; a JVM takes the one that comes first on the class path"
+        )
+
+
+def _libraries(package: Package) -> set[tuple[str, str]]:
+    """The system and processor of each, with its file's name."""
+    return {
+        (f"{binary.platform}-{machine}", posixpath.basename(path))
+        for path, binary in package.binaries.items()
+        for machine in binary.machines
+    }
 
 
 def loaded_in_turn(linked: LinkedBinary) -> LinkedBinary:
