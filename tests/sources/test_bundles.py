@@ -344,3 +344,38 @@ def test_a_large_target_is_freed_before_the_next_is_judged(tmp_path, monkeypatch
         assert len(tfpkg.audit(tmp_path / "in" if as_folder else wheels).targets) == len(seen) == 3
     finally:
         gc.enable()
+
+
+def test_a_damaged_member_does_not_hide_the_sound_ones(tmp_path):
+    wheels = [make_wheel(tmp_path, {"a.py": ""}, name=name) for name in "ab"]
+    with zipfile.ZipFile(given := tmp_path / "a.zip", "w") as archive:
+        for wheel in wheels:
+            archive.write(wheel, wheel.name)
+    given.write_bytes(given.read_bytes().replace(b"a.py", b"x.py", 1))
+    assert [(each.name, each.error) for each in tfpkg.audit(given).targets] == [
+        ("b", None),
+        ("", f"{given}!/{wheels[0].name}: it fails the zip file's CRC check"),
+    ]
+
+
+def test_the_archives_in_an_sdist_are_passed_over_with_it(tmp_path):
+    wheel = make_wheel(tmp_path, {"a.py": ""})
+    sources = {"demo-1.0/PKG-INFO": "", "demo-1.0/tests/bad-1-py3-none-any.whl": "bad"}
+    (tmp_path / "sdist").write_bytes(make_tar(sources, "w:gz"))
+    given = zipped(tmp_path / "a.zip", {wheel.name: wheel, "demo-1.0.tar.gz": tmp_path / "sdist"})
+    assert [each.error for each in tfpkg.audit(given).targets] == [None]
+
+
+def test_unreadable_data_beside_libraries_is_a_remark_in_a_tarball_as_in_a_folder(tmp_path):
+    folder = compile_library(tmp_path / "in/a.so", "").parent
+    (folder / "data.zip").write_text("no zip file")
+    for given in (folder, tar(tmp_path / "a.tgz", folder)):
+        [target] = tfpkg.audit(given).targets
+        assert [binary.loads for binary in target.binaries] == [True]
+        assert any("data.zip: it is text" in remark for remark in target.remarks)
+
+
+def test_packages_that_were_zipped_with_the_jar_tool_are_a_bundle(tmp_path):
+    wheel = op_wheel(tmp_path, "", "-Wl,-rpath,/home/me/build")
+    given = make_jar(tmp_path / "a.zip", {wheel.name: wheel})
+    assert [error.rule for error in errors(tfpkg.audit(given))] == ["rpath-unsafe"]

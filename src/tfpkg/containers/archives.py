@@ -19,6 +19,7 @@ from tfpkg.core import limits
 from tfpkg.core.errors import InputError, blaming
 from tfpkg.model.members import (
     Advance,
+    DamagedMemberError,
     Kind,
     Member,
     Revision,
@@ -78,9 +79,15 @@ def members(
 
 
 def unpack(
-    path: Path, folder: Path, consumed: Consumed = lambda _: None, budget: Budget | None = None
+    path: Path,
+    folder: Path,
+    consumed: Consumed = lambda _: None,
+    budget: Budget | None = None,
+    damaged: dict[str, str] | None = None,
 ) -> None:
     """Unpacks every member, metadata included, into `folder`.
+
+    If `damaged` is given, a member that can't be read is left out, and noted there with the reason.
 
     Existing files are replaced, and nothing is written through an existing link. Symlinks keep
     their text, so they may lead outside `folder`: take care in following them.
@@ -97,7 +104,13 @@ def unpack(
                 _make_folders(folder, member.name, made)
             else:
                 _make_folders(folder, member.name.rpartition("/")[0], made)
-                _write(member, folder)
+                try:
+                    _write(member, folder)
+                except DamagedMemberError as error:
+                    if damaged is None:
+                        raise
+                    (folder / member.name).unlink()
+                    damaged[member.name] = error.reason
 
 
 def revised_members(

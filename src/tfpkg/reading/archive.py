@@ -19,7 +19,7 @@ from tfpkg.core.concurrency import Progress
 from tfpkg.core.log import get_logger
 from tfpkg.core.text import encode
 from tfpkg.ecosystems.base import Ecosystem
-from tfpkg.ecosystems.bundles import BundleError, marks_bundle, may_be_native
+from tfpkg.ecosystems.bundles import BundleError, is_package_or_jar, marks_bundle, may_be_native
 from tfpkg.ecosystems.known import ECOSYSTEMS, ecosystem_of
 from tfpkg.model.members import Manifest
 from tfpkg.model.package import EcosystemName, Package
@@ -126,7 +126,7 @@ def _scan_in_any_order(
         if ecosystem.name is EcosystemName.NONE:
             _refuse_bundle(path, names)
         elif ecosystem.name is EcosystemName.JAVA and not any(map(may_be_native, names)):
-            _refuse_bundle(path, (name for name in names if name.endswith(".jar")))
+            _refuse_bundle(path, filter(is_package_or_jar, names))
         meter = Meter(progress, path, sum(member.size for member in entries))
         with scanning(ecosystem, request, meter, compressed=True) as scanner:
             scanner.add_all([m for m in entries if ecosystem.is_manifest_file(m.name)])

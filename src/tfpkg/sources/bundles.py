@@ -27,7 +27,7 @@ from tfpkg.ecosystems.bundles import (
     may_be_native,
 )
 from tfpkg.model.binary import Binary, Dynamic
-from tfpkg.model.package import Package, plain_name, wrapper_of
+from tfpkg.model.package import Package, is_sidecar, plain_name, wrapper_of
 from tfpkg.reading.read import PackageReader
 from tfpkg.sources.local import FolderContents, survey
 
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SDIST_METADATA = "PKG-INFO"
 _LARGE_FILE = 20 << 20
 """From this size on, an archive keeps every core busy, and what is read of it takes much memory."""
 
@@ -132,13 +133,14 @@ class Bundles:
         opens_tarballs = nesting.depth or not (found or is_package)
         packed = [*contents.zips, *(contents.tarballs if opens_tarballs else ())]
         inside = self._each(packed, nesting, self._if_of_interest)
+        remarks = [*_left_out(contents, is_package, [] if opens_tarballs else contents.tarballs)]
         if is_package:  # What can't be read is then the package's own data.
-            found = [Found(folder), *found, *(e for e in inside if nesting.depth or not e.error)]
+            found = [Found(folder), *found, *(each for each in inside if not each.error)]
+            remarks += [f"Not opened: {each.error}" for each in inside if each.error]
         else:
             found += inside
         if not found:
             return None
-        remarks = _left_out(contents, is_package, [] if opens_tarballs else contents.tarballs)
         return [replace(found[0], remarks=(*found[0].remarks, *remarks)), *found[1:]]
 
     def _each(
@@ -154,7 +156,7 @@ class Bundles:
     def _in_file(self, path: Path, nesting: _Nesting, *, is_wanted: bool = True) -> list[Found]:
         try:
             if self.is_bundle(path, nesting.budget):
-                return self._open(path, nesting)
+                return self._open(path, nesting, is_wanted=is_wanted)
             package = self._reader.read(path)
         except InputError as error:
             is_empty = isinstance(error.__cause__, NoPackageError)
@@ -171,21 +173,27 @@ class Bundles:
         """Leaves out logs, source archives, and jars without a native library."""
         return [] if _is_other_zip(path) else self._in_file(path, nesting, is_wanted=False)
 
-    def _open(self, path: Path, nesting: _Nesting) -> list[Found]:
+    def _open(self, path: Path, nesting: _Nesting, *, is_wanted: bool = True) -> list[Found]:
         from tfpkg.containers.safety import Budget
 
         with blaming(path):
             if nesting.depth >= limits.MAX_NESTING:
                 raise InputError(f"it is over the limit of {limits.MAX_NESTING} nested bundles")
             budget = nesting.budget or Budget(path.stat().st_size)
-            folder = _inside_wrapper(self._unpack(path, budget))
+            root, damaged = self._unpack(path, budget)
+            folder = _inside_wrapper(root)
+            if not is_wanted and (folder / _SDIST_METADATA).is_file():
+                return []  # Its archives are its tests' data.
             found = self._in_folder(folder, _Nesting(nesting.depth + 1, budget))
             budget.check()
-            if found is None and survey(folder) is not None:
+            if found is None and survey(folder) is None:
+                found = [Found(folder)]
+            if not (found or damaged):
                 raise NoPackageError("it holds no package, environment or native library")
-        return found or [Found(folder)]
+        return [*(found or ()), *damaged]
 
-    def _unpack(self, path: Path, budget: Budget) -> Path:
+    def _unpack(self, path: Path, budget: Budget) -> tuple[Path, list[Found]]:
+        """Returns the temporary folder, and the members that couldn't be unpacked into it."""
         from tfpkg.containers.archives import unpack
         from tfpkg.core.scratch import scratch_folder
 
@@ -193,11 +201,12 @@ class Bundles:
         folder = self._scratch.enter_context(scratch_folder()).resolve() / "bundle" / path.name
         self._labels[str(folder)] = self.named(redact(os.fspath(path)))
         label, size = f"Unpacking {path.name}", path.stat().st_size
-        unpack(path, folder, lambda done: self._reader.progress(label, done, size), budget)
+        lost: dict[str, str] = {}
+        unpack(path, folder, lambda done: self._reader.progress(label, done, size), budget, lost)
         self._reader.progress(label, size, size)
         for link in list(_links_leading_out(folder)):
             link.unlink()
-        return folder
+        return folder, [Found(folder / n, error=f"{folder / n}: {why}") for n, why in lost.items()]
 
 
 def is_small(path: Path) -> bool:
@@ -246,7 +255,7 @@ def _outline(package: Package) -> Package:
 def _is_built(package: Package) -> bool:
     if package.metadata.is_for_installer:
         return True
-    is_sdist = f"{package.wrapper}PKG-INFO" in package.files
+    is_sdist = f"{package.wrapper}{_SDIST_METADATA}" in package.files
     return bool(package.binaries or package.foreign or package.damaged) and not is_sdist
 
 
@@ -264,7 +273,7 @@ def _inside_wrapper(folder: Path) -> Path:
     """Goes into a single top folder, unless Python would import that."""
     from tfpkg.containers.folder import walk_folder
 
-    entries = list(folder.iterdir())
+    entries = [each for each in folder.iterdir() if not is_sidecar(each.name)]
     if len(entries) != 1 or entries[0].is_symlink() or not entries[0].is_dir():
         return folder
     if survey(folder) is None:
