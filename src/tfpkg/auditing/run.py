@@ -55,6 +55,7 @@ def link_package(
     `cache` keeps the libraries that have to be read from an installed environment.
     """
     conditions, request = conditions or Conditions(), registry.scan_request()
+    package = _for_systems_of(against, package)
     prefixes = prefixes_for([package, *against], lambda path: read_library(path, request, cache))
     runtimes = {prefix: Runtimes(registry, prefix, conditions) for prefix in prefixes}
     leading = runtimes[prefixes[0]].leading
@@ -137,6 +138,14 @@ def without_rules(report: TargetReport, names: Collection[str]) -> TargetReport:
         checked=tuple(name for name in report.checked if name not in names),
         not_applicable=tuple(name for name in report.not_applicable if name not in names),
     )
+
+
+def _for_systems_of(against: Sequence[Package], package: Package) -> Package:
+    """A package for several systems is judged for the one that its companions are for."""
+    systems = [{b.platform for b in each.binaries.values()} for each in (package, *against)]
+    shared = systems[0].intersection(*filter(None, systems))
+    # Each of a jar's platforms is laid out beside its own companions.
+    return package.only_for(shared) if shared and not package.is_jar else package
 
 
 def _with_loading_stopped(report: TargetReport, audit: Audit) -> TargetReport:
