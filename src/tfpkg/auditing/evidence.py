@@ -31,7 +31,7 @@ def words(name: str) -> list[str]:
 
 
 def library_word(soname: str) -> str:
-    """The word that says whose library it is: libtorch_cpu.so gives "torch"."""
+    """The word that says whose library it is: libmpi_cxx.so gives "mpi"."""
     return re.split(r"[-_.]", soname.removeprefix("lib").lower())[0].rstrip("0123456789")
 
 
@@ -42,7 +42,7 @@ def symbol_word(symbol: str) -> str:
 
 
 def is_named_after(dependency: Dependency, clues: Iterable[str]) -> bool:
-    """Whether a word of the name is one of the clues, as pytorch has "torch" and mpich "mpi"."""
+    """Whether a word of the name is one of the clues, as openmpi and mpich have "mpi"."""
     patterns = [re.escape(clue) for clue in clues if len(clue) >= _SHORTEST_WORD]
     pattern = re.compile(rf"(lib|py|open)?({'|'.join(patterns)})[a-z]{{0,2}}")
     return bool(patterns) and any(map(pattern.fullmatch, words(dependency.name)))

@@ -90,7 +90,7 @@ class OptionalParts:
         part = self._part(
             "back-end", "an optional back end is checked only with its dependency", named
         )
-        # A back end's other libraries come with it, as libc10 does with libtorch.
+        # A back end's other libraries come with it, as libavutil does with libavcodec.
         return part, traced if is_op else needs
 
     def _as_alternative(self, linked: LinkedBinary) -> _Excuse | None:

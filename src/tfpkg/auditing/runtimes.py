@@ -34,8 +34,10 @@ class Runtimes:
 
     def link(self, path: str, binary: Binary) -> LinkedBinary:
         location = self._prefix.place(self._prefix.target, path)
+        used = tuple(each for each, paths in self._users.items() if path in paths)
+        frameworks = list(used or [self._framework_beside(path)])
         # Only a framework that was given can decide anything, so such a one leads.
-        frameworks = sorted(self._frameworks_of(path), key=lambda f: not self._installations[f])
+        frameworks.sort(key=lambda each: not self._installations[each])
         runtime = self._runtime(binary.platform, tuple(frameworks))
         link = runtime.linker.link(location, binary)
         # A binary that links several frameworks is judged with the one that it doesn't fit.
@@ -44,16 +46,15 @@ class Runtimes:
             runtime = self._runtime(binary.platform, tuple(frameworks))
             link = runtime.linker.link(location, binary)
         binary = link.libraries[0].binary or binary  # Of a fat file, the slice that was judged.
-        linked = LinkedBinary(path, binary, frameworks[0].role_of(location, binary), link, runtime)
+        role = frameworks[0].role_of(location, binary)
+        linked = LinkedBinary(path, binary, role, link, runtime, frameworks=used)
         return linked if self._prefix.has_python else loaded_in_turn(linked)
 
-    def _frameworks_of(self, path: str) -> tuple[Framework, ...]:
+    def _framework_beside(self, path: str) -> Framework:
         """A binary that uses no framework goes with the others of its package."""
-        if used := [each for each, paths in self._users.items() if path in paths]:
-            return tuple(used)
         owner = self._owner(path)
         related = [each for each, owners in self._by_owner.items() if owner in owners]
-        return (min(related, key=self._rank, default=self._leader),)
+        return min(related, key=self._rank, default=self._leader)
 
     def _runtime(self, platform_name: str, frameworks: tuple[Framework, ...]) -> Runtime:
         if (platform_name, frameworks) not in self._known:

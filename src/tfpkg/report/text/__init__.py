@@ -74,7 +74,7 @@ def _by_framework(target: TargetReport, style: Style) -> Iterator[str]:
     for title, binaries in sorted(groups.items()) if len(groups) > 1 else ():
         names = [binary.path.rpartition("/")[2] for binary in binaries]
         listed = ", ".join(names) if style.verbose else some(names)
-        yield f"for {title}: {_loading(binaries)}: {listed}"
+        yield f"for {title} ({listed}): {_loading(binaries)}"
 
 
 def _closing_line(target: TargetReport) -> str:
