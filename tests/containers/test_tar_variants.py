@@ -89,6 +89,13 @@ def test_a_wrong_list_of_holes_is_refused(regions, size, stored):
         list(walk_tar(iter([data])))
 
 
+def test_the_listing_of_an_incremental_folder_is_limited():
+    folder = tarfile.TarInfo("a")
+    folder.type, folder.size = b"D", 1 << 32
+    with pytest.raises(InputError, match="over the limit"):
+        list(walk_tar(iter([folder.tobuf(tarfile.GNU_FORMAT)])))
+
+
 @pytest.mark.parametrize("size", [10, 1_100_000])
 @pytest.mark.parametrize("suffix", [".tar.bz2", ".tar.zst"])
 def test_the_zeros_that_bsdtar_adds_in_a_pipe_are_passed_over(tmp_path, suffix, size):

@@ -240,7 +240,10 @@ def _member(block: bytes, overrides: dict[bytes, bytes], cursor: _Cursor) -> tup
         raise _malformed()
     # GNU's own list of regions comes before the data, and pax's is a part of the data.
     sparse = _gnu_regions(block, cursor) if flag == b"S" else None
-    end = cursor.position + (length if kind is Kind.FILE or flag == b"D" else 0)
+    if flag == b"D":
+        _extension(cursor, length)
+    length = length if kind is Kind.FILE else 0
+    end = cursor.position + length
     if overrides and kind is Kind.FILE:
         sparse = sparse or _pax_regions(overrides, cursor)
     target = decode(overrides.get(b"linkpath", _text(link)))
@@ -249,9 +252,9 @@ def _member(block: bytes, overrides: dict[bytes, bytes], cursor: _Cursor) -> tup
         kind=kind,
         mode=_number(mode) & 0o7777,
         mtime=_number(mtime) or _pax_seconds(overrides.get(b"mtime", b"")),
-        size=length if kind is Kind.FILE else 0,
+        size=length,
         link=target if kind is Kind.SYMLINK else clean_name(target) if flag == b"1" else None,
-        chunks=partial(cursor.until, end if kind is Kind.FILE else 0),
+        chunks=partial(cursor.until, end),
     )
     return (_with_holes(member, *sparse, cursor, end) if sparse else member), end
 
