@@ -379,3 +379,11 @@ def test_packages_that_were_zipped_with_the_jar_tool_are_a_bundle(tmp_path):
     wheel = op_wheel(tmp_path, "", "-Wl,-rpath,/home/me/build")
     given = make_jar(tmp_path / "a.zip", {wheel.name: wheel})
     assert [error.rule for error in errors(tfpkg.audit(given))] == ["rpath-unsafe"]
+
+
+def test_a_tarball_of_a_program_and_its_data_has_the_verdicts_of_its_folder(tmp_path):
+    library = compile_library(tmp_path / "in/a.so", "", "-Wl,-rpath,/home/me/build")
+    folder = library.rename(library.with_name("tool")).parent
+    write_zip(folder / "data.zip", {"rows.csv": "1,2"})
+    assert outcome(tar(tmp_path / "a.tgz", folder)) == outcome(folder)
+    assert outcome(folder)[1] == [("tool", True)]

@@ -186,7 +186,8 @@ class Bundles:
                 return []  # Its archives are its tests' data.
             found = self._in_folder(folder, _Nesting(nesting.depth + 1, budget))
             budget.check()
-            if found is None and survey(folder) is None:
+            # A search goes by names, so only reading shows a program.
+            if found is None and (survey(folder) is None or self._reader.read(folder).binaries):
                 found = [Found(folder)]
             if not (found or damaged):
                 raise NoPackageError("it holds no package, environment or native library")
