@@ -5,8 +5,9 @@ import venv
 import pytest
 
 import tfpkg
+from support import fake_macos_tensorflow as on_macos
 from support.build import compile_library, errors, make_conda, make_wheel
-from support.fake_tensorflow import tensorflow_wheel
+from support.fake_tensorflow import op_library, tensorflow_wheel
 from support.macos import compile_macho
 from tfpkg.containers.archives import unpack
 
@@ -57,3 +58,10 @@ def test_an_environment_is_judged_for_the_system_of_its_packages(tmp_path, files
     unpack(tensorflow_wheel(tmp_path), site)
     unpack(make_wheel(tmp_path, files, tag="py3-none-any", requires=["tensorflow"]), site)
     assert blamed(root) == {LINUX}
+
+
+def test_ops_for_both_systems_are_not_held_to_the_tensorflow_of_one(tmp_path):
+    ops = {LINUX: op_library(tmp_path), MACOS: on_macos.op_library(tmp_path / "mac/_ops.so")}
+    report = tfpkg.audit(make_wheel(tmp_path, ops, tag="py3-none-any"), tensorflow_wheel(tmp_path))
+    assert not errors(report)
+    assert [binary.loads for binary in report.targets[0].binaries] == [True, None]
