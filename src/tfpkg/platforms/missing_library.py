@@ -15,7 +15,7 @@ from tfpkg.core.text import count, some
 from tfpkg.cxx.framework_mismatch import Pairing
 from tfpkg.ecosystems.known import admits
 from tfpkg.frameworks.base import accelerators
-from tfpkg.model.binary import Cause, is_named_as_library, stem
+from tfpkg.model.binary import Binary, Cause, is_named_as_library, stem
 from tfpkg.model.link import Missing
 from tfpkg.model.package import Metadata, same_name
 from tfpkg.platforms.unprovided import versions_among
@@ -99,21 +99,13 @@ def _of_other_release(
 ) -> WhyMissing | None:
     """The reason if the framework's file of that name lacks the symbols that are sought in it.
 
-    An RPATH to it would cure nothing then. Only Mach-O files say which symbols those are.
+    An RPATH to it would cure nothing then.
     """
-    user, found = audit.prefix.binary(missing.needed_by), audit.prefix.binary(location)
-    pairing, name, machine = Pairing.of(audit, linked), missing.file_name, linked.binary.machine
-    user, found = user and user.for_machine(machine), found and found.for_machine(machine)
-    if not (pairing and user and found and found.macho and audit.framework.owns_library(name)):
+    user, name = audit.prefix.binary(missing.needed_by), missing.file_name
+    user, pairing = user and user.for_machine(linked.binary.machine), Pairing.of(audit, linked)
+    if not (pairing and user and audit.framework.owns_library(name)):
         return None
-    facts = found.macho.slices[0]
-    if any(dylib.is_reexported for dylib in facts.dylibs):
-        return None
-    wanted = (each for g in user.dynamic.imports if g.library == name for each in g.names)
-    lacking = [
-        each for each in wanted if not (found.dynamic.defines(each) or each in facts.reexports)
-    ]
-    if not lacking:
+    if not (lacking := symbols_lacking(user, audit.prefix.binary(location), name)):
         return None
     mismatch = pairing.by_symbols({Cause.WRONG_LIBRARY}, lacking, ())
     problem = (
@@ -121,6 +113,18 @@ def _of_other_release(
         f"{count(len(lacking), 'symbol')} that it once had"
     )
     return WhyMissing(problem, mismatch.remedy if mismatch else None, mismatch)
+
+
+def symbols_lacking(user: Binary, library: Binary | None, name: str) -> list[str]:
+    """What a binary takes from the library of a name, and this one lacks. Only Mach-O tells."""
+    found = library and library.for_machine(user.machine)
+    if not (found and found.macho):
+        return []
+    facts = found.macho.slices[0]
+    if any(dylib.is_reexported for dylib in facts.dylibs):
+        return []
+    wanted = (each for g in user.dynamic.imports if g.library == name for each in g.names)
+    return [each for each in wanted if not (found.dynamic.defines(each) or each in facts.reexports)]
 
 
 def _out_of_reach(
