@@ -41,6 +41,7 @@ SYMBOL_UNDEFINED = Rule(
 WANTED = "wanted   "
 """How each symbol's lines start in a finding's details."""
 _SYMBOLS_SHOWN = 20
+_LONGEST_SHARED_START = 200
 _MAX_DIAGNOSES = 2000
 """Each diagnosis searches all of the framework's exports. No real package needs this many."""
 _ABSEILS_C_FUNCTIONS = "AbslInternal"
@@ -266,14 +267,32 @@ def _finding(
 def _evidence(cases: _Cases) -> Iterator[str]:
     for symbol, diagnosis in list(cases.items())[:_SYMBOLS_SHOWN]:
         version = f"@{symbol.version}" if symbol.version else ""
-        yield f"{WANTED}{readable(symbol.name)}{version}"
-        if diagnosis.offered:
-            yield f"offered  {readable(diagnosis.offered)}"
+        wanted, offered = _contrasted(readable(symbol.name), readable(diagnosis.offered or ""))
+        yield f"{WANTED}{wanted}{version}"
+        if offered:
+            yield f"offered  {offered}"
         elif diagnosis.library:
             instead = f", not in {symbol.expected_in}" if symbol.expected_in else ""
             yield f"found in {diagnosis.library}{instead}"
     if len(cases) > _SYMBOLS_SHOWN:
         yield f"and {count(len(cases) - _SYMBOLS_SHOWN, 'more symbol')}"
+
+
+def _contrasted(wanted: str, offered: str) -> tuple[str, str]:
+    """Leaves out the first parameters of two signatures if they would hide the difference."""
+    shared = posixpath.commonprefix([wanted, offered])
+    if len(shared) <= _LONGEST_SHARED_START:
+        return wanted, offered
+    depth = start = end = 0
+    for at, character in enumerate(shared):
+        depth += (character in "(<") - (character in ")>")
+        if depth == 1 and character == "(":
+            start = end = at + 1
+        elif depth == 1 and character == "," and start:
+            end = at
+    if start == end:
+        return wanted, offered
+    return f"{shared[:start]}...{wanted[end:]}", f"{shared[:start]}...{offered[end:]}"
 
 
 def _remedy(audit: Audit, fault: _Unbound, mismatch: Mismatch | None, abseil: str | None) -> str:
