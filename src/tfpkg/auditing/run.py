@@ -173,14 +173,20 @@ def _why_nothing(audit: Audit) -> str:
 
 def _verdicts(audit: Audit) -> Iterator[BinaryReport]:
     package = audit.package
-    verdicts: dict[str, tuple[str, bool | None]] = dict.fromkeys(package.foreign, ("foreign", None))
-    verdicts |= {path: ("damaged", False) for path in package.broken if is_named_as_library(path)}
+    reports = {
+        path: BinaryReport(path=path, role="foreign", loads=None) for path in package.foreign
+    }
+    for path in filter(is_named_as_library, package.broken):
+        reports[path] = BinaryReport(path=path, role="damaged", loads=False)
     for linked in audit.binaries:
-        verdicts[linked.path] = (str(linked.role), linked.link.loads)
-    parts = {each.path: each.unchecked.kind for each in audit.binaries if each.unchecked}
-    for path, (role, loads) in sorted(verdicts.items()):
-        owner = _owner(package, path)
-        yield BinaryReport(path=path, role=role, loads=loads, owner=owner, optional=parts.get(path))
+        reports[linked.path] = BinaryReport(
+            path=linked.path,
+            role=str(linked.role),
+            loads=linked.link.loads,
+            optional=linked.unchecked.kind if linked.unchecked else None,
+            frameworks=tuple(each.title for each in linked.frameworks),
+        )
+    return (replace(reports[path], owner=_owner(package, path)) for path in sorted(reports))
 
 
 def _link_binaries(runtimes: Mapping[Prefix, Runtimes]) -> tuple[LinkedBinary, ...]:
