@@ -213,10 +213,12 @@ def _for_declared_systems(package: Package, request: ScanRequest) -> Package:
     """Sets aside the binaries for a system on which the package is never installed.
 
     A Linux wheel often carries the libraries for macOS too. An environment goes by its packages.
+    A package that has nothing for its own system keeps its binaries, and is told so.
     """
     members = [package.metadata, *(each.metadata for each in package.distributions)]
     declared = {p.name for p in request.platforms if any(map(p.declared_machines, members))}
-    return package.only_for(declared) if declared else package
+    is_served = any(binary.platform in declared for binary in package.binaries.values())
+    return package.only_for(declared) if is_served else package
 
 
 def _check_plain_archive(package: Package, path: Path) -> None:
