@@ -86,6 +86,8 @@ class Column:
     """Why this build of the framework couldn't be fetched or read. There are no cells then."""
     members: tuple[Metadata, ...] = ()
     """The framework's packages that were laid out, such as tensorflow and tensorflow-base."""
+    is_stable: bool = False
+    """Whether the libraries use only a C interface to which later releases merely add."""
 
     @property
     def verdict(self) -> Verdict:
@@ -130,7 +132,7 @@ class CompatReport:
         """
         good = sorted(self._series(Verdict.OK) - self._series(Verdict.FAILS))
         by_project = groupby(good, key=lambda series: series[0])
-        return tuple(name + _pin([minor for _, minor in group]) for name, group in by_project)
+        return tuple(self._pin(name, [minor for _, minor in group]) for name, group in by_project)
 
     @property
     def mixed(self) -> tuple[str, ...]:
@@ -149,6 +151,14 @@ class CompatReport:
         working = {column.framework for column in self.columns if column.verdict is Verdict.OK}
         works = working and all(column.framework in working for column in self.columns)
         return int(not works or bool(self.broken_promises))
+
+    def _pin(self, name: str, good: list[Minor]) -> str:
+        """A lower bound will do for a stable interface, unless a later release was seen to fail."""
+        columns = [c for c in self.columns if c.name.removesuffix("-base") == name]
+        later = (c for c in columns if c.minor and c.minor >= good[0])
+        if all(column.is_stable and column.verdict is not Verdict.FAILS for column in later):
+            return f"{name}>={good[0][0]}.{good[0][1]}"
+        return name + _closed_range(good)
 
     def _series(self, verdict: Verdict) -> set[tuple[str, Minor]]:
         """The projects and minor versions that have a build with this verdict.
@@ -207,6 +217,8 @@ def column_of(audit: Audit, framework: Framework, given: str, libraries: Iterabl
     if installation is None:
         return Column(given=given, cells={}, error=f"{given} holds no {framework.title}")
     beside = (package.metadata for package in audit.against)
+    imported = {name for each in audit.binaries for name in each.binary.dynamic.imported}
+    uses_cxx = any(map(framework.owns_cxx_symbol, imported))
     return Column(
         given=given,
         name=installation.name,
@@ -215,6 +227,7 @@ def column_of(audit: Audit, framework: Framework, given: str, libraries: Iterabl
         framework=framework.title,
         cells=cells_of(judge(audit, given), libraries),
         members=tuple(member for member in beside if framework.owns_part(member.name)),
+        is_stable=not uses_cxx and any(map(framework.c_function_since, imported)),
     )
 
 
@@ -259,7 +272,7 @@ def _with_example(finding: Finding) -> str:
     return f"{finding.message.rstrip('.')}. One missing symbol is {readable(finding.subjects[0])}."
 
 
-def _pin(good: list[Minor]) -> str:
+def _closed_range(good: list[Minor]) -> str:
     """A constraint that admits the `good` minor versions, and none that failed or wasn't tried."""
     # No pin can join two major versions without admitting what lies between them.
     major, last = max(good)

@@ -1,5 +1,6 @@
 """Ops for a small PyTorch, whose verdicts glibc's own loader confirms."""
 
+import json
 import subprocess
 import sys
 import venv
@@ -19,9 +20,11 @@ from support.fake_torch import (
     torch_op,
     torch_wheel,
 )
+from tfpkg.api.compat import compat
 from tfpkg.containers.archives import unpack
 from tfpkg.frameworks.torch import PyTorch
-from tfpkg.report import text
+from tfpkg.report import html, text
+from tfpkg.report import json as json_report
 
 PINNED = ["torch==2.5.*"]
 CUDART = "libcudart.so.12"
@@ -33,12 +36,14 @@ template <class T> struct optional {};
 template <class T> struct basic_string_view {};
 }
 """
+MANY = ", ".join(["std::optional<int (*)(int, int)>"] * 20)
 EXPORTS = f"""{TYPES}
 namespace at {{
 void zeros(std::optional<int>) {{}}
 void named(std::string_view) {{}}
 void schema(const std::string&) {{}}
 void wrap(int, bool) {{}}
+void many({MANY}, long, bool) {{}}
 }}
 extern "C" void aoti_torch_library_def() {{}}
 """
@@ -149,6 +154,13 @@ def test_a_cause_is_named(cpu, tmp_path, declaration, arguments, flags, cause):
     assert not really_loads(tmp_path, [cpu, wheel], "demo/_ops.so")
 
 
+def test_the_difference_between_long_signatures_is_shown(cpu, tmp_path):
+    built = torch_op(tmp_path, calling(f"many({MANY}, long)", "{}, " * 20 + "1"))
+    shown = text.render(tfpkg.audit(make_wheel(tmp_path, {"demo/_ops.so": built}), cpu))
+    assert "wanted   at::many(..., long)\n" in shown
+    assert "offered  at::many(..., long, bool)\n" in shown
+
+
 def test_a_cuda_op_on_a_cpu_build_is_one_diagnosis(cpu, cuda_op, tmp_path):
     wheel = make_wheel(tmp_path, {"demo/_ops.so": cuda_op}, requires=[*PINNED, "some-library"])
     report = tfpkg.audit(wheel, cpu)
@@ -254,6 +266,17 @@ def test_the_c_interface_needs_only_a_lower_bound(op, tmp_path, function, requir
     assert [f.causes for f in findings(report, "framework-pin")] == [("too-wide",)] * warned
 
 
+def test_compat_gives_the_c_interface_only_a_lower_bound(cpu, op, tmp_path):
+    def pins(built, *builds):
+        return compat(make_wheel(tmp_path, {"demo/_ops.so": built}), builds).supported_pins
+
+    stable = c_op(tmp_path, "aoti_torch_library_def")
+    older, newer = (torch_wheel(tmp_path / each, version=each) for each in ("2.4.0", "2.6.0"))
+    assert pins(stable, older, cpu) == ("torch>=2.5",)
+    assert pins(stable, older, cpu, newer) == ("torch>=2.5,<2.6",)
+    assert pins(op, older, cpu) == ("torch>=2.4,<2.6",)
+
+
 def test_a_missing_c_function_calls_for_a_newer_release(cpu, tmp_path):
     files = {"demo/_ops.so": c_op(tmp_path, "torch_call_dispatcher")}
     [finding] = errors(tfpkg.audit(make_wheel(tmp_path, files, requires=["torch"]), cpu))
@@ -325,6 +348,18 @@ def test_each_back_end_is_judged_against_its_own(cpu, op, tmp_path):
     assert verdicts(tfpkg.audit(wheel, tensorflow))["_stale.so"] == "back-end"
     installed = verdicts(tfpkg.audit(install(tmp_path, tensorflow, cpu, wheel)))
     assert installed.items() >= expected.items()
+
+
+def test_every_format_tells_a_binarys_framework(cpu, op, tmp_path):
+    files = {"a/_tf.so": op_library(tmp_path), "a/_pt.so": op, "a/z.so": library(tmp_path, "z.so")}
+    report = tfpkg.audit(make_wheel(tmp_path, files), cpu)
+    [target] = json.loads(json_report.render(report))["targets"]
+    assert [each["frameworks"] for each in target["binaries"]] == [["PyTorch"], ["TensorFlow"], []]
+    assert "a/_pt.so</th><td>op-library</td><td>PyTorch</td>" in html.render(report)
+    assert (
+        "for PyTorch (_pt.so): of 1 binary, 1 loads (predicted)\n"
+        "for TensorFlow (_tf.so): of 1 binary, 1 is unknown (predicted)\n"
+    ) in text.render(report)
 
 
 def test_an_environment_with_only_torch(cpu, tmp_path):
