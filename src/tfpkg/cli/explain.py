@@ -39,7 +39,7 @@ class _ExplainCommand(click.Command):
     metavar="X",
     type=PATH_OR_SPEC,
     multiple=True,
-    help="A package or environment to check the log with.",
+    help="A package, environment or spec to check the log with.",
 )
 @click.option(
     "--no-audit", "audit", flag_value=False, default=True, help="Open no file that the log names."

@@ -63,7 +63,7 @@ def _parse_maps(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
 def command(
     target: str, strict: bool, style: str, verbose: bool, config: Path | None, **options: Any
 ) -> None:
-    """Repair build paths, RPATHs and XLA's search for CUDA, then audit the result.
+    """Repair build paths, RPATHs, macOS signatures and XLA's search for CUDA, then audit.
 
     An archive, or a folder of archives, is written to OUT. Any other folder, a library or an
     environment is repaired in place. The exit status is that of the audit afterwards.

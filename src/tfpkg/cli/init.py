@@ -59,7 +59,7 @@ def command(
     tensorflow: str,
     maintainer: str,
 ) -> None:
-    """Write a feedstock for an op package. It overwrites nothing."""
+    """Write a feedstock for a TensorFlow op package, for Linux. It overwrites nothing."""
     chosen = Builder(builder)
     written = init(
         folder,

@@ -17,14 +17,14 @@ from tfpkg.core.errors import TfpkgError
 
 _VERBS = {
     "audit": "Say what will fail in a package or environment, why, and the cure.",
-    "fix": "Repair build paths and RPATHs, and set XLA's data dir.",
+    "fix": "Repair build paths, RPATHs and signatures, and set XLA's data dir.",
     "hook": "Repair and check a package from inside its conda recipe.",
-    "compat": "Tabulate which libraries load on which TensorFlow.",
+    "compat": "Tabulate which libraries load on which TensorFlow or PyTorch.",
     "diff": "Tell what a new build changes, and which packages it breaks.",
     "sweep": "Judge a whole channel or wheelhouse, and write repodata patches.",
     "inspect": "Show a package's library tree, ABI and GPU targets.",
     "explain": "Say what an error message or a log means, or describe a rule.",
-    "init": "Write a feedstock for an op package.",
+    "init": "Write a feedstock for a TensorFlow op package.",
     "cache": "Show or clear the cache.",
 }
 _BAD_INPUT, _BUG = 2, 3
@@ -53,7 +53,7 @@ class _Verbs(click.Group):
     "--debug", is_flag=True, help="Log what is read, searched, run and decided, on stderr."
 )
 def command(debug: bool) -> None:
-    """Find, explain and repair the packaging faults of TensorFlow and its custom ops.
+    """Find, explain and repair the packaging faults of TensorFlow, PyTorch and their ops.
 
     Exit status: 0 no error, 1 errors, 2 bad usage or unreadable input, 3 a bug in tfpkg.
     """
