@@ -52,6 +52,15 @@ def test_both_back_ends_are_resolved_from_extras(registry, libraries, torch, mak
     assert "it asks for PyTorch only in an extra; pass --extra torch" in report.targets[0].remarks
 
 
+def test_a_spec_is_resolved_already(registry, libraries, torch):
+    registry.wheel("tensorflow", "2.19.0", libraries.tensorflow())
+    files = {"op/_tf.so": libraries.new_op, "op/_pt.so": torch.op}
+    registry.wheel("op", "1.0", files, requires=["tensorflow", "unpublished"])
+    reasons = [skip.reason for skip in tfpkg.audit("op==1.0").targets[0].skipped]
+    assert any("needs PyTorch" in reason for reason in reasons)
+    assert not any("--resolve" in reason for reason in reasons)
+
+
 def test_one_framework_does_not_stand_in_for_the_other(registry, libraries, torch, make_both):
     given = registry.wheel("tensorflow-cpu", "2.19.0", libraries.tensorflow())
     registry.wheel("torch", "2.7.0", torch.new)

@@ -144,7 +144,9 @@ class Run:
     def link(self, package: Package, beside: Sequence[Package], **conditions: Any) -> Audit:
         """`conditions` replace fields of the run's own `Conditions`."""
         variables = os.environ if package.installed else {}
-        chosen = replace(self.conditions, **{"variables": variables, **conditions})
+        resolved = self.conditions.resolved or package.source in self._specs
+        usual = replace(self.conditions, variables=variables, resolved=resolved)
+        chosen = replace(usual, **conditions)
         return link_package(REGISTRY, package, beside, chosen, cache=self.reader.cache)
 
     def judge(self, audit: Audit, label: str, *, original: Package | None = None) -> TargetReport:
