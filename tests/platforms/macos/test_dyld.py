@@ -213,11 +213,43 @@ def test_weak_imports_and_weak_libraries_may_be_absent(make, stub, audit, tensor
     assert faults(audit(files, tensorflow())) == {"strong.so": ["_TF_G"], "needed.so": ["_f"]}
 
 
-def test_a_flat_c_name_is_unknown_unless_a_library_out_of_sight_has_it(make, audit):
+@pytest.mark.parametrize("chained", [False, True])
+def test_a_flat_c_name_that_nothing_can_supply_is_an_error(make, audit, tensorflow, chained):
+    files = {"demo/a.so": make("a.so", calls("av_free", "getpid"), *FLAT, chained=chained)}
+    assert faults(audit(files)) == {"demo/a.so": ["_av_free"]}
+    assert faults(audit(files, tensorflow(), requires=["tensorflow"])) == {
+        "demo/a.so": ["_av_free"]
+    }
+
+
+def test_a_flat_c_name_is_unknown_beside_libraries_that_are_not_read(make, stub, audit):
     files = {"demo/a.so": make("a.so", calls("av_free"), *FLAT)}
-    report = audit(files)
-    [skip] = report.skipped
-    assert loads(report) == {"demo/a.so": None} and "_av_free" in skip.reason
+    opener = {"demo/__init__.py": 'ctypes.CDLL("libavutil.dylib", ctypes.RTLD_GLOBAL)'}
+    apples = stub("/System/Library/Frameworks/AVKit.framework/AVKit", "_f")
+    helper = make("libb.dylib", calls("f"), apples, install_name="@loader_path/libb.dylib")
+    linked = {"demo/a.so": make("a.so", calls("av_free"), helper, *FLAT), "demo/libb.dylib": helper}
+    for report in (audit(files | opener), audit(files, requires=["av"]), audit(linked)):
+        [skip] = report.skipped
+        assert loads(report)["demo/a.so"] is None and "_av_free" in skip.reason
+
+
+def test_a_weak_definition_must_be_somewhere(make, audit):
+    had = make("libb.dylib", f"__attribute__((weak)) {defines('f')}")
+    files = {"a.so": make("a.so", calls("f"), had, rpaths=["@loader_path"], chained=True)}
+    assert not errors(audit(files | {"libb.dylib": had}))
+    lost = make("libb.dylib", defines("g"))
+    assert faults(audit(files | {"libb.dylib": lost})) == {"a.so": ["_f"]}
+
+
+def test_a_bundle_cannot_be_linked_to(make, stub, audit):
+    user = make("a.so", calls("f"), stub("@loader_path/b.so", "_f"))
+    assert not errors(audit({"a.so": user, "b.so": make("b.so", defines("f"))}))
+    [finding] = errors(audit({"a.so": user, "b.so": make("b.so", defines("f"), kind="bundle")}))
+    assert finding.subjects == ("@loader_path/b.so",) and "bundle" in " ".join(finding.details)
+
+
+def test_a_flat_c_name_in_a_library_out_of_sight_is_underlinked(make, audit):
+    files = {"demo/a.so": make("a.so", calls("av_free"), *FLAT)}
     [finding] = errors(audit(files | {"demo/libav.dylib": make("libav.dylib", defines("av_free"))}))
     assert (finding.causes, finding.remedy) == (("underlinked",), "Link with libav.dylib.")
 

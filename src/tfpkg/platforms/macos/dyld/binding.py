@@ -22,7 +22,9 @@ class Surroundings:
     is_programs: Callable[[str], bool]
     """Whether the program that opens the image, such as Python, is known to export a symbol."""
     may_be_elsewhere: Callable[[str], bool]
-    """Whether a library that can't be read, the system's or one opened earlier, may have it."""
+    """Whether a library that can't be read may have a symbol, if there is such a library."""
+    has_unseen_company: Callable[[Loaded], bool]
+    """Whether there is a sign that an image's process has such a library."""
     has_framework: bool
     """Whether the process imports the framework, if only that were given."""
 
@@ -137,7 +139,8 @@ def _in_process(
     rest = {name for name in rest if not is_system_symbol(name)}
     absent: list[Missing] = [need for other in process.images for need in other.absent]
     unknown = surroundings.unknowns.may_define(absent, list(rest)) if absent and rest else set()
-    unknown |= set(filter(surroundings.may_be_elsewhere, rest))
+    if rest and surroundings.has_unseen_company(image):
+        unknown |= set(filter(surroundings.may_be_elsewhere, rest))
     if surroundings.has_framework:
         unknown |= set(filter(surroundings.unknowns.may_be_global, rest))
     return rest - unknown, lookup.unknown | unknown

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from tfpkg.auditing.base import Conditions
+from tfpkg.ecosystems.conda.runtimes import is_runtime_package
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Framework, Installation
 from tfpkg.model.binary import Binary
@@ -145,6 +146,7 @@ class DyldLinker:
             unknowns=self._unknowns,
             is_programs=lambda name: not binary.is_executable and self._is_programs(name),
             may_be_elsewhere=self._may_be_elsewhere,
+            has_unseen_company=self._has_unseen_company,
             has_framework=not binary.is_executable,
         )
         for image in fresh:
@@ -210,6 +212,30 @@ class DyldLinker:
         given = (b for package in self._prefix.packages for b in package.binaries.values())
         is_known = any(binary.dynamic.defines(symbol) for binary in given)
         return not is_known and not self._framework.owns_symbol(symbol)
+
+    def _has_unseen_company(self, image: Loaded) -> bool:
+        """Whether a flat look-up for this image may search libraries that no audit reads.
+
+        Those are the system's beyond the runtime, what Python code opens globally, and whatever a
+        dependency's modules load, since dyld hides only the module itself.
+        """
+        linked = (each for each in image.closure() if not self._framework.owns_library(each.name))
+        trusted = (need.name for each in linked for need in each.needs.values() if not need.binary)
+        package, path = self._prefix.source(image.location) or (None, "")
+        if package is None or not all(map(system.is_runtime_library, trusted)):
+            return True
+        owner = package.owner(path)
+        sources = (text for at, text in package.texts.items() if package.owner(at) is owner)
+        depends = {each.name for each in (owner or package).metadata.depends}
+        if not package.installed:  # Of an environment, only some packages are read.
+            depends &= {each.name for each in self.unprovided}
+        return not all(map(_brings_only_runtime, depends)) or any(
+            "RTLD_GLOBAL" in text for text in sources
+        )
+
+
+def _brings_only_runtime(package: str) -> bool:
+    return package in ("python", "python_abi", "__osx") or is_runtime_package(package)
 
 
 class _UnprovidedOnMacos(UnprovidedDependencies):

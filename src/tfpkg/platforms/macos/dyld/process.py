@@ -107,6 +107,9 @@ class DyldProcess:
         search = self.search(name, image)
         log.debug("%s needs %s: found %s, after %s", image.name, name, search.found, search.tried)
         binary = slice_of(self._prefix.binary(search.found), self.machine) if search.found else None
+        if search.found and binary and binary.dynamic.soname is None:
+            refusal = {search.found: "it is a bundle, which can be opened but not linked to"}
+            return Missing(name, image.location, replace(search, found=None, rejected=refusal))
         if search.found and search.found in self._by_file:
             image.needs[name] = self._by_file[search.found]
         elif search.found and binary:

@@ -16,6 +16,7 @@ _COMMON_LIBRARIES = (
     r"lib(System(\.B)?|c|m|dl|pthread|c\+\+(\.1)?|c\+\+abi|objc(\.A)?|z(\.1)?|bz2(\.1\.0)?"
     r"|iconv(\.2)?|resolv(\.9)?|swift\w+)\.dylib"
 )
+_RUNTIME_LIBRARIES = r"lib(System|c\+\+|c\+\+abi|objc)\."
 _PYTHON_LIBRARY = r"libpython3(\.\d+[a-z]*)?\.dylib|Python3?T?"
 _PYTHON_SYMBOL = r"_?Py[A-Z_]"
 _JVM_LIBRARY = r"lib(jvm|java|jawt)\.dylib"
@@ -51,6 +52,11 @@ def is_system_path(path: str) -> bool:
 def is_system_library(name: str) -> bool:
     """Whether every Mac has it. `name` is an install name, or else only a file name."""
     return is_system_path(name) or re.fullmatch(_COMMON_LIBRARIES, name) is not None
+
+
+def is_runtime_library(name: str) -> bool:
+    """Whether it is one of the system's libraries whose names `is_system_symbol` knows in full."""
+    return re.match(_RUNTIME_LIBRARIES, name) is not None
 
 
 def is_python_library(name: str) -> bool:
