@@ -128,27 +128,33 @@ def _harmless_damage(package: Package) -> Iterator[Finding]:
 
 
 def _wrong_machines(audit: Audit) -> Iterator[Finding]:
-    """Reports binaries for another processor than the package declares.
+    """Reports binaries for another processor or operating system than the package declares.
 
     It is only a warning, since cross compilers and debuggers ship such files on purpose.
     """
     package = audit.package
     tagged = {p.name: p.declared_machines(package.metadata) for p in audit.registry.platforms}
+    titles = {platform.name: platform.title for platform in audit.registry.platforms}
     for path, binary in package.binaries.items():
         declared = tagged[binary.platform]
+        if not declared and (other := next((titles[p] for p in tagged if tagged[p]), None)):
+            yield _misbuilt(path, titles[binary.platform], other)
         # A universal wheel promises every processor, unless it has a file of the name for each.
         served = _machines_of_namesakes(package, path) if binary.macho else set(declared)
         if declared and not (set(binary.machines) & set(declared) and served.issuperset(declared)):
-            built, promised = " and ".join(binary.machines), " and ".join(declared)
-            yield FILE_CORRUPT.at(
-                path,
-                f"is built for {built}, but the package is for {promised}",
-                causes=["wrong-machine"],
-                subjects=[path],
-                severity=Severity.WARNING,
-                remedy="Build it with the compiler of the package's platform, or correct the tag.",
-                rank=Rank.FAILURE,
-            )
+            yield _misbuilt(path, " and ".join(binary.machines), " and ".join(declared))
+
+
+def _misbuilt(path: str, built: str, promised: str) -> Finding:
+    return FILE_CORRUPT.at(
+        path,
+        f"is built for {built}, but the package is for {promised}",
+        causes=["wrong-machine"],
+        subjects=[path],
+        severity=Severity.WARNING,
+        remedy="Build it with the compiler of the package's platform, or correct the tag.",
+        rank=Rank.FAILURE,
+    )
 
 
 def _machines_of_namesakes(package: Package, path: str) -> set[str]:
