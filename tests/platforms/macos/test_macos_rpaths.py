@@ -8,7 +8,7 @@ import tfpkg
 from support.build import errors, findings, make_conda
 from support.fix import snapshot, valid_conda, valid_wheel
 from support.hook import Build
-from support.macos import compile_macho, make_fat, make_macos_wheel, objdump
+from support.macos import compile_macho, make_fat, make_macos_wheel, objdump, stub_library
 from support.macos_edits import (
     ALONE,
     HELPER,
@@ -232,3 +232,31 @@ def test_build_paths_are_reported_in_code_and_rewritten_only_in_text(tmp_path):
     assert "Mach-O" in left.reason
     assert (finding.causes, finding.subjects) == (("unanalysed",), (left.subject,))
     assert any(r.startswith("1 build path is only") for r in result.audit.targets[0].remarks)
+
+
+def test_an_entry_that_only_one_slice_has_is_given_to_the_other(tmp_path, helper):
+    arm = compile_macho(tmp_path / "arm", USER, helper, *ROOM, rpaths=["@loader_path/lib"])
+    intel = compile_macho(tmp_path / "intel", USER, helper, *ROOM, arch="x86_64")
+    files = {"demo/op.so": make_fat(tmp_path / "op.so", arm, intel)}
+    files["demo/lib/libhelper.dylib"] = helper
+    wheel = make_macos_wheel(tmp_path, files, tag="cp311-cp311-macosx_12_0_universal2")
+    result, fixed = repaired(wheel, tmp_path)
+    assert (result.exit_status(), rpaths(fixed)) == (0, ["@loader_path/lib"] * 2)
+    assert wrong_pages(fixed) == [0]
+
+
+@pytest.mark.parametrize("is_exported", [True, False])
+def test_no_entry_is_added_for_a_framework_that_lacks_the_symbols(tmp_path, is_exported):
+    """TensorFlow 2.20 renamed the module that tensorflow-metal links, and emptied it."""
+    name = "_pywrap_tensorflow_internal.so"
+    source = "void TF_Run(void) {}" if is_exported else ""
+    entry = compile_macho(tmp_path / name, source, install_name=f"bazel-out/{name}")
+    files = {f"tensorflow/python/{name}": entry, "tensorflow/__init__.py": ""}
+    framework = make_macos_wheel(tmp_path, files, name="tensorflow", version="2.20.0")
+    stub = stub_library(tmp_path / "old.tbd", f"@rpath/{name}", ["_TF_Run"])
+    source = "void TF_Run(void); void use(void) { TF_Run(); }"
+    plugin = compile_macho(tmp_path / "a.dylib", source, stub, *ROOM)
+    wheel = make_macos_wheel(tmp_path, {"tensorflow-plugins/a.dylib": plugin})
+    repair = tfpkg.fix(wheel, against=[framework], dry_run=True).repair
+    assert len(repair.changes) == is_exported
+    assert ["cure nothing" in each.reason for each in repair.left] == [True] * (not is_exported)

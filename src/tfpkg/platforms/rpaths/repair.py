@@ -168,10 +168,6 @@ class PathPlanner(ABC):
             path.leave(LIBRARY_MISSING.name, reason)
         return entries[0] if len(entries) == 1 else None
 
-    def add_entry(self, name: str, path: PathRevision, linked: LinkedBinary) -> None:
-        if (entry := self.entry_to(name, path, linked)) and entry not in path.entries:
-            path.added[entry] = name
-
     def _changes(self) -> dict[str, object]:
         changed = (path for path in self.paths.values() if path.is_changed)
         return {p.linked.path: ({**p.becomes}, {**p.added}, {**p.renamed}) for p in changed}

@@ -37,8 +37,9 @@ class ElfPlanner(PathPlanner):
             )
 
     def add_for(self, path: PathRevision, linked: LinkedBinary, missing: Missing) -> None:
-        if "/" not in missing.name:
-            self.add_entry(missing.name, path, linked)
+        entry = None if "/" in missing.name else self.entry_to(missing.name, path, linked)
+        if entry and entry not in path.entries:
+            path.added[entry] = missing.name
 
     def revise(self) -> None:
         """Also adds the folders of the CUDA libraries that XLA opens by name, and wouldn't find."""

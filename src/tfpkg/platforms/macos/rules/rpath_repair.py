@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from tfpkg.auditing.base import LinkedBinary
+from tfpkg.core.text import count
 from tfpkg.model.binary import Binary, is_named_as_library
 from tfpkg.model.link import Missing
 from tfpkg.platforms.libraries import LIBRARY_MISSING
@@ -20,6 +21,7 @@ from tfpkg.platforms.macos.edit.outline import with_names, with_new_paths
 from tfpkg.platforms.macos.edit.signing import HAS_CERTIFICATE
 from tfpkg.platforms.macos.rules.rpaths import LINUX_ORIGINS, RPATH_DUPLICATE, repeated
 from tfpkg.platforms.macos.rules.slices import all_slices
+from tfpkg.platforms.missing_library import symbols_lacking
 from tfpkg.platforms.rpaths.folders import opens_libraries
 from tfpkg.platforms.rpaths.repair import PathPlanner, PathRevision, is_mapped
 from tfpkg.repair.base import Edit
@@ -72,7 +74,7 @@ class MachPlanner(PathPlanner):
 
     def add_for(self, path: PathRevision, linked: LinkedBinary, missing: Missing) -> None:
         if missing.name.startswith(RPATH):
-            self.add_entry(missing.name.removeprefix(RPATH), path, linked)
+            self._add_to_slices(missing.name.removeprefix(RPATH), path, linked)
         # A builder rewrites the names of libraries itself, and rejects some forms of them.
         elif self.may_drop and (entry := self.entry_to(missing.file_name, path, linked)):
             name = f"{entry}/{missing.file_name}"
@@ -106,6 +108,24 @@ class MachPlanner(PathPlanner):
                     del path.renamed[old]
                     reason = f"it still loads {old}, because that is another file than {new}"
                     path.leave(LIBRARY_MISSING.name, reason)
+
+    def _add_to_slices(self, name: str, path: PathRevision, linked: LinkedBinary) -> None:
+        """`linked` shows the slice that lacks the library. Another may have the entry already."""
+        entry = self.entry_to(name, path, linked)
+        if entry is None or entry in all_slices(linked.binary)[0].rpaths:
+            return
+        location = entry_location(self.audit.prefix, f"{entry}/{name}", linked.link.location)
+        library, file_name = self.audit.prefix.binary(location or ""), posixpath.basename(name)
+        if self.audit.registry.is_framework_library(file_name) and (
+            lacking := symbols_lacking(linked.binary, library, file_name)
+        ):
+            reason = (
+                f"an RPATH to {file_name} would cure nothing, since that file lacks "
+                f"{count(len(lacking), 'symbol')} that this one takes from it"
+            )
+            path.leave(LIBRARY_MISSING.name, reason)
+        else:
+            path.added.setdefault(entry, name)
 
     def _is_second_framework(self, name: str, linked: LinkedBinary) -> bool:
         """Ops would load with such a copy, but the framework would never see them."""
