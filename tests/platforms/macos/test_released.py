@@ -49,6 +49,8 @@ def test_a_framework_that_delocate_bundled_is_a_duplicate():
     report = audit("tensorflow_addons-0.23.0-cp311-cp311-macosx")
     assert {(f.rule, f.causes) for f in errors(report)} == {("framework-duplicate", ("bundled",))}
     assert "delocate-wheel" in errors(report)[0].remedy
+    assert not report.framework, "the copy isn't a TensorFlow of the wheel's own version"
+    assert ("excludes",) not in [f.causes for f in findings(report, "framework-pin")]
 
 
 def test_an_op_that_reexports_the_framework_is_no_copy_of_it():

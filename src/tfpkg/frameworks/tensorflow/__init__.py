@@ -98,9 +98,16 @@ class TensorFlow:
                 return installation_at(
                     prefix, entry, folder, libraries, entry=entry, loads_globally=is_global
                 )
-        libraries = _libraries(prefix)
+        libraries = tuple(at for at in _libraries(prefix) if not self._is_bundled(prefix, at))
         found = (installation_at(prefix, at, posixpath.dirname(at), libraries) for at in libraries)
         return next(filter(None, found), None)
+
+    def _is_bundled(self, prefix: Prefix, location: str) -> bool:
+        """Whether a library is a copy in a package that is meant to be used with TensorFlow."""
+        package, path = prefix.source(location) or (prefix.target, "")
+        metadata = (package.owner(path) or package).metadata
+        is_add_on = any(self.owns_package(each.name) for each in metadata.depends)
+        return is_add_on and not self.owns_part(metadata.name)
 
     def role_of(self, location: str, binary: Binary) -> Role:
         if binary.is_executable:
