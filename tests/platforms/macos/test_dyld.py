@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import tfpkg
-from support.build import SITE, Symlink, errors, findings, make_conda
+from support.build import SITE, Symlink, compile_library, errors, findings, make_conda
 from support.macos import compile_macho, make_fat, make_macos_wheel, stub_library
 
 FLAT = ("-undefined", "dynamic_lookup")
@@ -390,3 +390,9 @@ def test_rules_for_linux_do_not_count_as_checked(make, stub, audit, tensorflow):
     assert not report.findings and not report.skipped
     assert {"library-missing", "symbol-undefined", "framework-pin"} <= set(report.checked)
     assert not {"symbol-version", "exec-stack", "compiler-abi", "static-tls"} & set(report.checked)
+
+
+def test_a_package_with_only_binaries_for_linux_is_told_so(tmp_path):
+    library = compile_library(tmp_path / "a.so", defines("f"))
+    [finding] = tfpkg.audit(make_macos_wheel(tmp_path, {"a.so": library})).findings
+    assert finding.message == "is built for Linux, but the package is for macOS"
