@@ -46,6 +46,8 @@ class Runtimes:
             runtime = self._runtime(binary.platform, tuple(frameworks))
             link = runtime.linker.link(location, binary)
         binary = link.libraries[0].binary or binary  # Of a fat file, the slice that was judged.
+        if not used and runtime.installation and runtime.installation.holds(location):
+            used = (runtime.framework,)
         role = frameworks[0].role_of(location, binary)
         linked = LinkedBinary(path, binary, role, link, runtime, frameworks=used)
         return linked if self._prefix.has_python else loaded_in_turn(linked)

@@ -367,6 +367,7 @@ def test_an_environment_with_only_torch(cpu, tmp_path):
     report = tfpkg.audit(environment)
     assert set(verdicts(report).values()) == {True} and not errors(report)
     assert "symbol-undefined" in report.targets[0].checked
+    assert {binary.frameworks for binary in report.targets[0].binaries} == {("PyTorch",)}
     [finding] = errors(tfpkg.audit(environment, gpu="8.6"))
     assert (finding.rule, finding.causes) == ("cuda-library", ("cpu-build",))
     assert "PyTorch" in finding.remedy
