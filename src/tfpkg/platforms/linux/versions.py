@@ -67,9 +67,10 @@ def check(audit: Audit) -> Iterator[Result]:
                 unbounded[family] = max(newest, unbounded.get(family, ()))
     if unbounded:
         needed = some(f"{family}_{spell(number)}" for family, number in unbounded.items())
+        declare = "" if audit.package.is_jar else "declare one, or "
         yield SYMBOL_VERSION.skip(
             f"it needs {needed}, but has no manylinux tag or __glibc bound to compare that with; "
-            "declare one, or pass an installed environment with --against"
+            f"{declare}pass an installed environment with --against"
         )
     if unlisted:
         yield SYMBOL_VERSION.skip(
