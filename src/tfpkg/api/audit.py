@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +14,7 @@ from tfpkg.api.run import Given, Run, as_list
 from tfpkg.core.concurrency import Progress, in_parallel, silent
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.findings import Report, TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import redact
 from tfpkg.model.package import Package
 from tfpkg.settings.load import load_settings
@@ -72,7 +73,7 @@ def audit(
         return run.report([report for given in listed for report in in_turn.reports(given)])
 
 
-@dataclass(frozen=True)
+@plain_record
 class _InTurn:
     """Judges one target after another, and lets go of each before it reads the next."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Unpack
@@ -19,6 +19,7 @@ from tfpkg.auditing.diff.downstream import Downstream, Effect, compare_verdicts
 from tfpkg.auditing.diff.exports import added_exports, removed_exports
 from tfpkg.auditing.run import judge
 from tfpkg.core.errors import InputError, UsageError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, redact, some
 from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import is_named_as_library
@@ -31,7 +32,7 @@ from tfpkg.sources.specs import names_channel
 from tfpkg.sources.system import Machine, built_machines, choose_system, for_same_platform
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Side:
     """OLD or NEW."""
 
@@ -56,7 +57,7 @@ class _Side:
         return [m for m in installed if REGISTRY.is_framework_part(m.name)] or [package.metadata]
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Candidate:
     """A downstream package that hasn't been read yet."""
 

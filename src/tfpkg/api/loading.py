@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.api.run import Run
 from tfpkg.auditing.run import with_results
 from tfpkg.core.errors import InputError, UsageError
 from tfpkg.core.findings import TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import Package
 from tfpkg.registry import REGISTRY
 
 
-@dataclass(frozen=True)
+@plain_record
 class Loading:
     python: Path | None
     timeout: float

@@ -6,9 +6,10 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.auditing.base import Registry
+from tfpkg.core.record import plain_record
 from tfpkg.cxx.compiler_abi import compiler_of
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary, is_named_as_library
@@ -20,13 +21,13 @@ from tfpkg.sources.needs import sought_libraries
 _PYTHON_FOLDER = re.compile(r"python\d\.\d+t?")
 
 
-@dataclass(frozen=True)
+@plain_record
 class OfferedLibrary:
     digest: str
     needed: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@plain_record
 class AbiOutline:
     """What a package offers to others' libraries, in a few kilobytes."""
 
@@ -36,7 +37,7 @@ class AbiOutline:
     """For a framework, how importing it loads its libraries."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Abi:
     digest: str
     is_complete: bool

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.auditing.base import Audit, LinkedBinary, OptionalPart
 from tfpkg.auditing.run import link_package
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import some
 from tfpkg.model.link import Missing
 
 
-@dataclass(frozen=True)
+@plain_record
 class Allowance:
     covers: Callable[[list[str]], bool]
     """Whether a library may be missing, given its name and then its other spellings."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tfpkg.core.findings import Result, Rule, Skip
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import some
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Framework, Installation
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from tfpkg.repair.base import Edit, RepairContext, Unrepaired
 
 
-@dataclass(frozen=True)
+@plain_record
 class Building:
     """The state of a running conda build, in which the builder has yet to relocate the files."""
 
@@ -31,7 +32,7 @@ class Building:
     """$BUILD_PREFIX first, then others such as $SRC_DIR."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Conditions:
     gpus: tuple[Gpu, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -66,7 +67,7 @@ class Runtime:
     linker: Linker
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class OptionalPart:
     """Why a package is meant to work without one of its binaries, whose needs weren't given."""
 
@@ -78,7 +79,7 @@ class OptionalPart:
     """The declared dependencies that may bring what it needs."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class LinkedBinary:
     """One of the target's binaries, as the loader would see it."""
 
@@ -99,7 +100,7 @@ class LinkedBinary:
         return self.optional if self.link.loads is None else None
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Audit:
     """One target, laid out in a prefix with its companion packages, and linked there.
 
@@ -166,7 +167,7 @@ class Audit:
         return owner.metadata if owner else self.package.metadata
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Check:
     """Some related rules, the code that finds their faults, and the code that repairs them."""
 
@@ -206,7 +207,7 @@ class Check:
         ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Registry:
     """The supported platforms, frameworks and checks.
 

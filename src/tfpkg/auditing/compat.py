@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from tfpkg.auditing.base import Audit, Registry
 from tfpkg.auditing.rules.files import damage_beside
 from tfpkg.auditing.run import judge
 from tfpkg.core.findings import BinaryReport, Finding, Severity, TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.cxx.abi import readable
 from tfpkg.cxx.framework_mismatch import framework_package
 from tfpkg.frameworks.base import Framework
@@ -50,7 +51,7 @@ class Verdict(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Cell:
     loads: bool | None
     causes: tuple[str, ...] = ()
@@ -69,7 +70,7 @@ class Cell:
         return Verdict.OK if self.loads else Verdict.UNKNOWN
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Column:
     given: str
     name: str = ""
@@ -109,7 +110,7 @@ class Column:
         return (int(match[1]), int(match[2])) if match else None
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class CompatReport:
     path: str
     name: str

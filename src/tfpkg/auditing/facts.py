@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Audit, LinkedBinary
 from tfpkg.auditing.compat import framework_users
+from tfpkg.core.record import plain_record
 from tfpkg.cuda.fatbin import describe_targets
 from tfpkg.cxx.abi import abseil_release, string_abi
 from tfpkg.cxx.compiler_abi import compiler_of
@@ -19,7 +19,7 @@ from tfpkg.model.package import Package
 _MAX_DEPTH = 32
 
 
-@dataclass(frozen=True)
+@plain_record
 class Need:
     name: str
     found: str | None
@@ -30,7 +30,7 @@ class Need:
     """Whether it may be absent."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class SliceFacts:
     """The part of a Mach-O file that is for one processor."""
 
@@ -43,7 +43,7 @@ class SliceFacts:
     """One of "none", "ad-hoc", "certificate" and "invalid"."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class BinaryFacts:
     path: str
     role: str
@@ -65,7 +65,7 @@ class BinaryFacts:
     """Empty unless it is a Mach-O file. The other facts are those of the first."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class PackageFacts:
     name: str
     version: str

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check
 from tfpkg.build_paths.scan.spelling import is_within
 from tfpkg.core.findings import Finding, Remark, Result, Rule, Severity
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import some
 from tfpkg.model.build_path import BuildPath, PathScan, Purpose, Root, Use
 from tfpkg.model.package import Placeholder
@@ -66,7 +66,7 @@ class LeakCause(StrEnum):
     ASSUMED = "assumed"
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Wording:
     severity: Severity
     message: str

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Conditions
 from tfpkg.build_paths.scan.spelling import is_within
 from tfpkg.core.errors import UsageError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import encode
 from tfpkg.model.build_path import BuildPath, Root
 from tfpkg.xla.builds import is_cuda_root
@@ -18,7 +18,7 @@ _CUDA_TOOLS = re.compile(r"(?:/(?:nvvm|bin)(?:/.*)?)?/*$")
 """What a CUDA package installs straight under the prefix, whatever root it was built with."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Move:
     """The start of a path, `old`, becomes `new`."""
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.members import Advance, Member, Revisions
 
 Consumed = Callable[[int], None]
 """A callback that is told how many bytes of the archive have been read so far."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Rewrite:
     """An archive that is to be written again, with some of its files revised."""
 

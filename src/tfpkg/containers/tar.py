@@ -9,7 +9,7 @@ import struct
 import tarfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,7 @@ from typing import BinaryIO
 from tfpkg.containers import compression
 from tfpkg.containers.base import Consumed, Rewrite
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 from tfpkg.model.members import CHUNK, Kind, Member, clean_name
 
@@ -55,7 +56,7 @@ _TAR_TYPES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Tar:
     """A tar stream under one kind of compression."""
 

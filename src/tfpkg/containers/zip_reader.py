@@ -10,7 +10,6 @@ import os
 import stat
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 
@@ -19,6 +18,7 @@ from isal.isal_zlib import crc32
 from tfpkg.containers import compression
 from tfpkg.core import limits
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 from tfpkg.model.members import DamagedMemberError
 
@@ -41,7 +41,7 @@ _METHODS: dict[int, Callable[[Iterable[bytes]], Iterator[bytes]]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class ZipEntry:
     name: str
     method: int

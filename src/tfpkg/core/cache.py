@@ -12,7 +12,6 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from random import random
@@ -21,6 +20,7 @@ from typing import TypeVar
 from tfpkg._version import __version__
 from tfpkg.core.cache_entry import read_entry, write_entry
 from tfpkg.core.errors import UsageError
+from tfpkg.core.record import plain_record
 
 T = TypeVar("T")
 DEFAULT_LIMIT = 10 << 30
@@ -37,18 +37,18 @@ _NANOSECONDS = 1_000_000_000
 _CLOCK_TICK = _NANOSECONDS // 50
 
 
-@dataclass(frozen=True)
+@plain_record
 class Usage:
     files: int = 0
     size: int = 0
 
 
-@dataclass(frozen=True)
+@plain_record
 class ContentHash:
     sha256: str
 
 
-@dataclass(frozen=True)
+@plain_record
 class Cache:
     folder: Path
     """The cache's root. tfpkg touches only its own two subfolders, so it may hold other things."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Dynamic
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class AbiLibrary:
     title: str
     packages: tuple[str, ...]

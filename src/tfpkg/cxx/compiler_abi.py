@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Audit, Check, LinkedBinary, how_to_supply
 from tfpkg.core.findings import Result, Rule, Severity
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count
 from tfpkg.cxx.names import demangle
 from tfpkg.model.binary import Binary
@@ -31,7 +31,7 @@ _GCC = re.compile(r"GCC: \(.*?\) (\d{1,3})\.(\d{1,3})")
 _SAMPLES = 40
 
 
-@dataclass(frozen=True)
+@plain_record
 class Compiler:
     before_gcc_5: bool
     label: str

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, LinkedBinary
 from tfpkg.core.findings import Mismatch
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import some
 from tfpkg.cxx.abi import abseil_release, abseil_release_of, string_abi
 from tfpkg.ecosystems.known import admits
@@ -57,7 +57,7 @@ def describe_framework(audit: Audit) -> str:
     return f"{installation.label} ({known})" if known else installation.label
 
 
-@dataclass(frozen=True)
+@plain_record
 class Pairing:
     """One package of the target, and the framework that it is installed beside."""
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.cxx.abi import abseil_release, readable, string_abi
 
 _ABSEIL = re.compile(r"\babsl::(lts_\w+)?")
 
 
-@dataclass(frozen=True)
+@plain_record
 class Spelling:
     signature: str
     """The demangled name, or the symbol itself if it doesn't demangle."""

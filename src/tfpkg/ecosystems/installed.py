@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.containers.folder import read_small_file
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 from tfpkg.ecosystems.base import Records
 from tfpkg.ecosystems.conda.metadata import read_conda_record
@@ -23,7 +24,7 @@ from tfpkg.model.package import Distribution, EcosystemName, Metadata, Package
 _PIP_RECORDS = (".dist-info", ".egg-info")
 
 
-@dataclass(frozen=True)
+@plain_record
 class Installed:
     distribution: Distribution
     rows: dict[str, Listed]

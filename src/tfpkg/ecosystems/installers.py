@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 from tfpkg.containers.folder import read_small_file
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import Distribution, Package, same_name
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Installer:
     """pip, uv, conda or pixi, aimed at one environment. Its commands are quoted for a shell."""
 

@@ -10,15 +10,15 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary
 from tfpkg.model.package import Package
 
 _OWN_FOLDER = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path)(?=/|$)")
 
 
-@dataclass(frozen=True)
+@plain_record
 class NativeFolder:
     """The libraries of one jar that a single JVM loads."""
 

@@ -14,6 +14,7 @@ from itertools import chain
 
 import stringzilla
 
+from tfpkg.core.record import plain_record
 from tfpkg.explaining.cleaning import clean
 from tfpkg.explaining.table import KnownMessage, MessageKind
 from tfpkg.explaining.templates import NOT_LETTERS, Template, letters
@@ -28,7 +29,7 @@ _RIGHT_MARGIN = re.compile(r"(?<![ \t│┃])[ \t│┃]+(?=\n)")
 _IS_LETTER = bytes(byte not in NOT_LETTERS for byte in range(256))
 
 
-@dataclass(frozen=True)
+@plain_record
 class Sighting:
     message: KnownMessage
     fields: dict[str, str]
@@ -36,7 +37,7 @@ class Sighting:
     """Orders the sightings as they come in the log."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Scan:
     sightings: list[Sighting]
     is_complete: bool

@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Audit
+from tfpkg.core.record import plain_record
 from tfpkg.cxx.abi import abseil_release_of, is_abseil, is_cuda_runtime, readable, string_abi
 from tfpkg.cxx.names import namesakes
 from tfpkg.cxx.spelling import Spelling
@@ -15,7 +15,7 @@ from tfpkg.frameworks.base import Framework
 from tfpkg.model.binary import Cause
 
 
-@dataclass(frozen=True)
+@plain_record
 class Comparison:
     """A symbol, set against what one copy of a framework exports."""
 

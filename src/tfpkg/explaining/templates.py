@@ -7,10 +7,10 @@ count, so a template matches wherever its message was wrapped.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from string import ascii_letters
 
+from tfpkg.core.record import plain_record
 from tfpkg.explaining.wrapping import (
     NAME,
     capability_after,
@@ -36,7 +36,7 @@ def letters(text: bytes) -> bytes:
     return text.translate(None, NOT_LETTERS).lower()
 
 
-@dataclass(frozen=True)
+@plain_record
 class Template:
     text: str
 

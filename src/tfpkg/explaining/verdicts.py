@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.auditing.base import Audit
 from tfpkg.core.findings import Finding, Severity, TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.explaining.explanation import AuditVerdict, Match
 from tfpkg.explaining.fields import filled
@@ -31,7 +32,7 @@ _FOUND_A_SUSPECT = "An audit found this fault, which can cause the error in the 
 _EVIDENCE_SHOWN = 6
 
 
-@dataclass(frozen=True)
+@plain_record
 class Audited:
     audit: Audit
     report: TargetReport

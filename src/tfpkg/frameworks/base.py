@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary, NearMiss, Role
 from tfpkg.model.gpu import Gpu
@@ -14,7 +14,7 @@ from tfpkg.model.layout import KernelInterface
 from tfpkg.model.package import EcosystemName, Package
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Installation:
     """One copy of a framework, as it was found in a prefix."""
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from tfpkg.core.record import plain_record
 from tfpkg.cxx.abi import readable
 from tfpkg.cxx.names import qualified_name
 from tfpkg.model.binary import Cause, NearMiss
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class NameChanges:
     rewrites: Mapping[Cause, tuple[str, str]]
     """Patterns with their replacements. Each turns both spellings of a change into one text.

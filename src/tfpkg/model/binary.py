@@ -5,10 +5,11 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from functools import cached_property
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.build_path import PathScan
 from tfpkg.model.exports import Exports
 from tfpkg.model.gpu import Fatbin
@@ -20,7 +21,7 @@ _VERSION_AND_SUFFIX = re.compile(r"\.so.*|(\.\d+)*\.dylib$")
 _NO_LIBRARY = re.compile(r"(^|/)(man\d/|\._)")  # The manual page ld.so.8; macOS's sidecar files.
 
 
-@dataclass(frozen=True)
+@plain_record
 class Imports:
     """The undefined symbols that ask for one version; "" is no version."""
 
@@ -32,14 +33,14 @@ class Imports:
     """Whether these are variables that a program defines itself, and fills from a library."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class VersionNeed:
     library: str
     version: str
     weak: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Dynamic:
     soname: str | None = None
     needed: tuple[str, ...] = ()
@@ -89,7 +90,7 @@ class Dynamic:
         return [name for names in self.exports.values() for name in names.containing(fragment)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class ThreadLocals:
     """A binary's block of thread-local storage (TLS), and whose blocks it needs to be static."""
 
@@ -101,7 +102,7 @@ class ThreadLocals:
     """The named variables that it reaches so. The blocks that define them must be static."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Protos:
     """The .proto files that a binary registers with protobuf as soon as it is loaded."""
 
@@ -112,7 +113,7 @@ class Protos:
     """For a file whose table the loader looks up by name, that name."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Binary:
     platform: str
     """The name of the platform that read it."""
@@ -172,7 +173,7 @@ class Role(StrEnum):
     LIBRARY = "library"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Foreign:
     """A binary for a platform that tfpkg can't judge."""
 
@@ -196,7 +197,7 @@ class Cause(StrEnum):
     ABSENT = "absent"
 
 
-@dataclass(frozen=True)
+@plain_record
 class NearMiss:
     """An export that differs from a missing symbol only in the ways that `causes` name."""
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 
 
@@ -35,7 +35,7 @@ class Purpose(IntEnum):
     OPENED = 2
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class BuildPath:
     path: str
     root: str
@@ -57,7 +57,7 @@ class BuildPath:
         )
 
 
-@dataclass(frozen=True)
+@plain_record
 class PathScan:
     paths: tuple[BuildPath, ...] = ()
     inert: int = 0
@@ -76,7 +76,7 @@ class Root(StrEnum):
     GIVEN = "given folder"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Spelled:
     """An absolute path in some text; the build folder is `text[start:root_end]`."""
 

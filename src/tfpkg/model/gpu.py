@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from tfpkg.core.record import plain_record
+
 _TEGRA = frozenset({32, 53, 62, 72, 87, 101, 110})
 _RENAMED = {101: 110}
 """CUDA 13 calls sm_110 what CUDA 12 called sm_101."""
@@ -44,7 +46,7 @@ class Image:
         return f"{prefix}{self.architecture}{self.suffix}"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Fatbin:
     """A group of `count` fatbins that are alike. TensorFlow has 1,700, of half a dozen kinds."""
 
@@ -59,7 +61,7 @@ class Fatbin:
         return self.has_code and self.origin is not Origin.LINK_INPUT
 
 
-@dataclass(frozen=True)
+@plain_record
 class Driver:
     cuda: tuple[int, int]
     """The newest CUDA release that it knows, such as (12, 4)."""
@@ -71,7 +73,7 @@ class Driver:
         return f"{name} (CUDA {self.cuda[0]}.{self.cuda[1]})"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Gpu:
     architecture: int
     """86 for compute capability 8.6."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 
-@dataclass(frozen=True, kw_only=True)
+
+@plain_record(kw_only=True)
 class KernelInterface:
     """How a framework calls an op's kernels: by virtual methods whose argument is a context."""
 
@@ -30,7 +32,7 @@ class FieldCall:
     """The mangled name of a class that makes the call."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class ContextLayout:
     device: FieldCall | None = None
     """In the framework's library, how its accessor reaches the device."""

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary
 
 
-@dataclass(frozen=True)
+@plain_record
 class SearchPath:
     """The folders of one binary's RPATH or RUNPATH, as absolute locations.
 
@@ -20,7 +21,7 @@ class SearchPath:
     is_runpath: bool = False
 
 
-@dataclass(frozen=True)
+@plain_record
 class Search:
     found: str | None
     tried: tuple[str, ...]
@@ -29,7 +30,7 @@ class Search:
     """Files of the right name that can't be loaded, each with the reason."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Missing:
     """A needed library that was not found."""
 
@@ -47,7 +48,7 @@ class Missing:
         return self.search.tried
 
 
-@dataclass(frozen=True)
+@plain_record
 class Undefined:
     name: str
     version: str
@@ -56,7 +57,7 @@ class Undefined:
     """The only library that the loader looks in, if the binary names one for the symbol."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class MissingVersion:
     """A library is there, but lacks a version that was linked against."""
 
@@ -96,7 +97,7 @@ class Loaded:
         return order
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Faults:
     missing: tuple[Missing, ...] = ()
     undefined: tuple[Undefined, ...] = ()
@@ -112,7 +113,7 @@ class Faults:
         return None if self.unknown_libraries or self.unknown_symbols else True
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Link(Faults):
     """The faults of a binary and of all that it brings in."""
 
@@ -139,7 +140,7 @@ class Link(Faults):
         )
 
 
-@dataclass(frozen=True)
+@plain_record
 class Takeover:
     """What becomes of the symbols that a library defines, and still has the loader look up."""
 

@@ -5,8 +5,9 @@ Symbols are spelled as in `Dynamic`, without the underscore that Mach-O puts bef
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.signature import Signature
 
 # An import's ordinal says where dyld looks for it. One above zero counts through `Slice.dylibs`.
@@ -16,7 +17,7 @@ OBJECT_FILE, DEBUG_DATA = "Mach-O object code", "Mach-O debug data"
 """The kinds of `Foreign` file that no process ever loads."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Dylib:
     """A library that a load command names."""
 
@@ -26,7 +27,7 @@ class Dylib:
     is_reexported: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Slice:
     """The part of a file that is for one processor. A thin file is a single slice."""
 
@@ -50,7 +51,7 @@ class Slice:
     """
 
 
-@dataclass(frozen=True)
+@plain_record
 class MachO:
     slices: tuple[Slice, ...]
     """Those for macOS on arm64 or x86-64. The first is the one that its `Binary` describes."""

@@ -6,13 +6,14 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
 from tfpkg.core.errors import InputError
 from tfpkg.core.limits import check_metadata_size
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import File, Metadata, Placeholder
 
 CHUNK = 1 << 20
@@ -40,7 +41,7 @@ def no_chunks() -> Iterator[bytes]:
     return iter(())
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@plain_record(kw_only=True, slots=True)
 class Member:
     name: str
     """Relative and normalised, with no "/" at its end."""
@@ -77,7 +78,7 @@ def is_outside(name: str) -> bool:
     return name.startswith("/") or (".." in name and ".." in name.split("/"))
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Contents:
     """A file that was read. Nearly all records use SHA-256, so only that is worked out at once."""
 
@@ -94,7 +95,7 @@ class Contents:
         return digest.hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Listed:
     """One row of paths.json or RECORD."""
 
@@ -115,7 +116,7 @@ class Listed:
         return None
 
 
-@dataclass(frozen=True)
+@plain_record
 class Manifest:
     metadata: Metadata
     name: str = ""
@@ -146,7 +147,7 @@ class Manifest:
                 yield from [(path, problem)] if problem else []
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Revision:
     file: Path
     """A temporary file with the new contents, or a symlink with the new link's text."""

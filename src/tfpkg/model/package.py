@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from functools import cached_property
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary
 from tfpkg.model.build_path import PathScan
 
@@ -27,7 +28,7 @@ class EcosystemName(StrEnum):
     NONE = "none"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Dependency:
     name: str
     """Normalised for pip; as written for conda."""
@@ -41,7 +42,7 @@ class Dependency:
     """True for an extra, and for conda's `constrains`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Metadata:
     ecosystem: EcosystemName = EcosystemName.NONE
     name: str = ""
@@ -70,7 +71,7 @@ class Metadata:
         return self.ecosystem in (EcosystemName.CONDA, EcosystemName.PIP)
 
 
-@dataclass(frozen=True)
+@plain_record
 class Placeholder:
     """A prefix that conda replaces in a file at install time."""
 
@@ -78,7 +79,7 @@ class Placeholder:
     binary: bool
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class File:
     size: int
     mode: int
@@ -88,7 +89,7 @@ class File:
     placeholder: Placeholder | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Distribution:
     """One package that is installed in an environment."""
 
@@ -99,7 +100,7 @@ class Distribution:
     """Relative to the environment's root. A second site folder may lie outside it ("../")."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Storage:
     """How a package lies on the disk."""
 
@@ -122,7 +123,7 @@ class Storage:
         return self.container == FOLDER and not self.installed
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Package(Storage):
     """One archive, folder, library or environment, as it was read.
 

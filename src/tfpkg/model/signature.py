@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tfpkg.core.record import plain_record
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class PageHashes:
     """How one code directory's hashes compare with the pages that they stand for."""
 
@@ -16,7 +16,7 @@ class PageHashes:
     """The offset in the slice of the first page that doesn't match."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Signature:
     is_ad_hoc: bool = True
     """False if it has a certificate, so that only the certificate's owner can make it again."""

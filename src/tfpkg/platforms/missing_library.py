@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-from dataclasses import dataclass
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import (
@@ -11,6 +10,7 @@ from tfpkg.auditing.base import (
     LinkedBinary,
 )
 from tfpkg.core.findings import Mismatch
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.cxx.framework_mismatch import Pairing
 from tfpkg.ecosystems.known import admits
@@ -21,7 +21,7 @@ from tfpkg.model.package import Metadata, same_name
 from tfpkg.platforms.unprovided import versions_among
 
 
-@dataclass(frozen=True)
+@plain_record
 class WhyMissing:
     problem: str
     """The end of the sentence "needs libfoo.so, ..."."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Conditions
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Preload:
     location: str
     is_global: bool = False

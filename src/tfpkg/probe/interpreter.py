@@ -6,12 +6,12 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfpkg.core.errors import UsageError
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.probe.profile import Importable
 from tfpkg.xla import child as jax_steps
 
@@ -43,7 +43,7 @@ class _Jax:
 JAX: Importable = _Jax()
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Interpreter:
     executable: Path
     prefix: Path

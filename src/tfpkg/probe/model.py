@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import signal
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
+
+from tfpkg.core.record import plain_record
 
 
 class Step(StrEnum):
@@ -18,7 +20,7 @@ class Step(StrEnum):
     IMPORT = "import"
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Candidate:
     """One of the target's files that gets a process of its own."""
 
@@ -41,7 +43,7 @@ class Candidate:
     """The modules of the other frameworks that it links."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Crash:
     """A process that didn't finish. With neither signal nor status, it ran out of time."""
 
@@ -69,7 +71,7 @@ class Crash:
         return "hung" if self.hung else f"ended the process with status {self.status}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Observation:
     loaded: bool = False
     ops: tuple[str, ...] | None = None
@@ -97,7 +99,7 @@ class Observation:
         return self.loaded and bool(self.mapped) and not (self.ops or self.kernels or self.crashes)
 
 
-@dataclass(frozen=True)
+@plain_record
 class Duplicate:
     path: str
     ops: tuple[str, ...]
@@ -105,7 +107,7 @@ class Duplicate:
     """The target's other library with these op names. None if the framework already has them."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Duplicates:
     found: tuple[Duplicate, ...] = ()
     uncounted: tuple[str, ...] = ()
@@ -114,7 +116,7 @@ class Duplicates:
     """Pairs of builds of the same ops, of which their package loads only one."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class LoadResults:
     """The results of one --load. Paths are relative to the target's root."""
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import Protocol
+
+from tfpkg.core.record import plain_record
 
 
 class Importable(Protocol):
@@ -24,7 +26,7 @@ class Importable(Protocol):
     def probe_folder(self) -> Path: ...
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Profile:
     variables: Mapping[str, str] = field(default_factory=dict)
     """Set for the child. "{home}" stands for its temporary folder."""

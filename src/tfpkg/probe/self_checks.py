@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.core.concurrency import Progress
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import Package
 from tfpkg.probe.interpreter import Interpreter
 from tfpkg.probe.model import Observation
@@ -18,7 +19,7 @@ _WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 _KEPT_LOG = 1 << 16
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class SelfChecks:
     """What one framework said. A check that wasn't asked for is None."""
 

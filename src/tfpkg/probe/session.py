@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from enum import StrEnum
 from itertools import count
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import IO, Any
 from tfpkg.core.concurrency import Progress, usable_cores
 from tfpkg.core.errors import InputError
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.probe.interpreter import child_command, child_variables
 from tfpkg.probe.model import Crash, Observation, Step
 from tfpkg.probe.profile import profile_of
@@ -45,7 +46,7 @@ class Action(StrEnum):
     READ_XLA_FLAGS = "read-xla-flags"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Job:
     action: Action
     path: str

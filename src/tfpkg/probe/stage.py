@@ -15,13 +15,13 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
 from tfpkg.containers.archives import unpack
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.known import installed_path
 from tfpkg.model.package import Distribution, Package, Placeholder
 from tfpkg.probe.interpreter import Interpreter
@@ -30,7 +30,7 @@ from tfpkg.probe.profile import Importable
 _ANY_SITE = re.compile(r"^lib/python\d+\.\d+t?/site-packages(?=/)")
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Stage:
     scratch: Path
     root: Path

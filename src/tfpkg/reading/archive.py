@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.containers.archives import open_archive
@@ -17,6 +17,7 @@ from tfpkg.containers.tar import Tar
 from tfpkg.core.cache import Cache, content_hash, stamp
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import encode
 from tfpkg.ecosystems.base import Ecosystem
 from tfpkg.ecosystems.bundles import BundleError, is_package_or_jar, marks_bundle, may_be_native
@@ -37,7 +38,7 @@ Each can need a zstd window of 128 MB, and keeps several cores busy by itself.
 """
 
 
-@dataclass(frozen=True)
+@plain_record
 class SizeSeen:
     """A mark in the cache, which says that an archive of this size was read before."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.base import Ecosystem
 from tfpkg.model.members import Manifest
 from tfpkg.model.package import File, Package
@@ -25,7 +26,7 @@ _REPORTS = 500
 _POLL_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
+@plain_record
 class Reading:
     package: Package
     repeatable: bool

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tfpkg.core.record import plain_record
 from tfpkg.frameworks.base import Framework
 from tfpkg.model.layout import KernelInterface
 from tfpkg.platforms.base import Platform
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class ScanRequest:
     """A package is read only once, so all that the checks will need is asked for beforehand."""
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from tfpkg.core.errors import DamagedBinaryError, OmittedBytesError
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary, Foreign
 from tfpkg.model.members import HEAD_SIZE
 from tfpkg.platforms.base import Platform
 from tfpkg.reading.base import ScanRequest
 
 
-@dataclass(frozen=True)
+@plain_record
 class Analysis:
     """The result of reading one binary. With no field set, the file is of no interest."""
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from tfpkg.containers.folder import WORK_FOLDER, member_on_disk, walk_folder
 from tfpkg.core.cache import Cache, stamp
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.base import Ecosystem
 from tfpkg.ecosystems.known import ecosystem_of
 from tfpkg.model.binary import is_named_as_library
@@ -23,7 +23,7 @@ from tfpkg.reading.binaries import Analysis
 from tfpkg.reading.scanner import Scanned, Scanner
 
 
-@dataclass(frozen=True)
+@plain_record
 class KnownBinary:
     """What the cache keeps of one file on disk, for as long as the file is unchanged."""
 

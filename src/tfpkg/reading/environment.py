@@ -11,6 +11,7 @@ from tfpkg.containers.folder import member_on_disk
 from tfpkg.core.cache import Cache, stamp
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.installed import read_installed, records
 from tfpkg.ecosystems.known import NoEcosystem
 from tfpkg.ecosystems.site_folders import python_version, site_folders
@@ -26,7 +27,7 @@ from tfpkg.reading.selection import Selection, is_left_over, top_level_names
 log = get_logger(__name__)
 
 
-@dataclass(frozen=True)
+@plain_record
 class KnownEnvironment:
     """A cached environment. It is valid while its records and its audited files are unchanged."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import IO, Self
 
 from tfpkg.core import limits
 from tfpkg.core.concurrency import usable_cores
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.reading.base import ScanRequest
 from tfpkg.reading.binaries import Analysis, analyse
 from tfpkg.reading.sparse_copy import NOTHING
@@ -27,7 +27,7 @@ _running = threading.BoundedSemaphore(usable_cores())
 """Limits the analyses that run at once, across all the packages that are being read."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class BinaryCopy:
     """A binary to analyse, which may be a sparse copy that lacks the `omitted` offsets.
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from tfpkg.build_paths.scan.text import scan_text
@@ -17,6 +17,7 @@ from tfpkg.containers.compression import read_ahead
 from tfpkg.core import limits
 from tfpkg.core.concurrency import usable_cores
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 from tfpkg.ecosystems.base import Ecosystem
 from tfpkg.model.binary import is_named_as_library
@@ -50,7 +51,7 @@ _MAX_PATHS = 1000
 _NO_PATHS = PathScan()
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Scanned:
     file: File
     sha256: str | None = None

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tfpkg.containers.folder import walk_folder
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.installed import list_folder
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import Distribution
@@ -19,7 +19,7 @@ _ACTIVATION_FOLDERS = ("etc/conda/activate.d", "etc/conda/deactivate.d", "etc/co
 _ACTIVATION_FILES = ("conda-meta/state", *(f"bin/activate{s}" for s in ("", ".csh", ".fish")))
 
 
-@dataclass(frozen=True)
+@plain_record
 class Selection:
     root: Path
     request: ScanRequest

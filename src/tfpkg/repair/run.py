@@ -7,7 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +21,7 @@ from tfpkg.core.concurrency import Progress, silent
 from tfpkg.core.errors import InputError
 from tfpkg.core.findings import Finding
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.core.scratch import scratch_folder
 from tfpkg.model.members import Revisions, read_chunks
 from tfpkg.model.package import Metadata, Package
@@ -51,7 +52,7 @@ class _WorseThanBeforeError(Exception):
     """Stops a written archive from taking its name. Its argument is the new errors."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Draft:
     """A repair that is made and checked, and has yet to be put anywhere."""
 

@@ -14,11 +14,12 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from tfpkg.containers.compression import delta_from, undo_delta
 from tfpkg.core.errors import InputError, UsageError, blaming
+from tfpkg.core.record import plain_record
 from tfpkg.core.scratch import scratch_folder
 from tfpkg.model.members import Revision, Revisions
 from tfpkg.model.package import Package
@@ -43,7 +44,7 @@ _KEPT_SECONDS = 30 * 24 * 3600
 """How long a record outlives its target, which may only be on a disk that isn't mounted."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class _ChangedFile:
     path: str
     owner: str

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 
 from tfpkg.auditing.diff import DiffReport
 from tfpkg.auditing.diff.changes import AbiChange
 from tfpkg.auditing.diff.downstream import Downstream, Effect
 from tfpkg.auditing.diff.exports import MOVED, OTHER_VERSION, TEMPLATE
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, cut_short, some
 from tfpkg.cxx.abi import readable
 from tfpkg.model.binary import Cause, stem
@@ -42,7 +43,7 @@ _ENTRIES_SHOWN, _NAMES_SHOWN, _NAME_LENGTH = 20, 5, 200
 """With these, the Markdown stays well within the 65,536 characters of a comment on GitHub."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Name:
     """Text from a package, which Markdown must show as code."""
 
@@ -52,13 +53,13 @@ class _Name:
 _Line = Sequence[str | _Name]
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Item:
     line: _Line
     details: Sequence[_Line] = ()
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Section:
     heading: str
     entries: list[_Item] = field(default_factory=list)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tfpkg.core.findings import Finding, Report, Severity, TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.report.ci import headline, kind, level, story
 from tfpkg.report.escape import printable
 
@@ -22,7 +22,7 @@ class _Outcome(StrEnum):
     SKIPPED = "skipped"
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Case:
     name: str
     outcome: _Outcome = _Outcome.PASSED

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from tfpkg.core.errors import UsageError
 from tfpkg.core.findings import Severity
+from tfpkg.core.record import plain_record
 from tfpkg.settings.identity import Place, canonical_name, stable_path, stable_subject
 from tfpkg.settings.stored import blaming, check_version, decode
 
@@ -16,7 +17,7 @@ FORMAT_VERSION = 1
 _VERSION_KEY = "tfpkg-baseline"
 
 
-@dataclass(frozen=True)
+@plain_record
 class Known:
     """A finding that the project has accepted for now."""
 

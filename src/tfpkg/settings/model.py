@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tfpkg.core.findings import Severity
+from tfpkg.core.record import plain_record
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Ignore:
     """Keeps the findings of one rule out of the verdict. Each pattern narrows it."""
 
@@ -30,7 +31,7 @@ class Ignore:
         return " ".join([self.rule, *limits])
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Settings:
     source: str = ""
     """The file that the settings were read from; empty for the defaults."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import permutations
 
 from tfpkg.auditing.base import Registry
+from tfpkg.core.record import plain_record
 from tfpkg.cxx import abi_libraries
 from tfpkg.ecosystems.conda import specs
 from tfpkg.ecosystems.known import admits
@@ -25,7 +25,7 @@ ABI_LIBRARIES = tuple(library.packages[0] for library in abi_libraries.ABI_LIBRA
 _VERSION = re.compile(r"\d\w*(?:\.\w+)*")
 
 
-@dataclass(frozen=True)
+@plain_record
 class FrameworkBuild:
     """One build of a framework, and one way to ask an installer for it."""
 
@@ -110,7 +110,7 @@ def meets(pin: Dependency, package: Metadata, build: Sequence[Metadata]) -> bool
     return not versions or admits(package.ecosystem, pin.constraint, versions[0])
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Bound:
     version: str
     build: str

@@ -10,13 +10,14 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from tfpkg.core import limits
 from tfpkg.core.concurrency import KeyedMemo, in_parallel
 from tfpkg.core.errors import InputError, UnreadableError, blaming
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, redact, some
 from tfpkg.ecosystems.bundles import (
     INSTALLED_SUFFIXES,
@@ -41,7 +42,7 @@ _LARGE_FILE = 20 << 20
 """From this size on, an archive keeps every core busy, and what is read of it takes much memory."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Found:
     """One target that a folder or a bundle stands for."""
 
@@ -52,7 +53,7 @@ class Found:
     remarks: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Nesting:
     """The bundles around a file."""
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tfpkg.containers.archives import container_of, open_archive
 from tfpkg.containers.folder import read_head
 from tfpkg.core.errors import InputError, blaming
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.wheel.metadata import DIST_INFO_FILE, as_named, read_wheel_info
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import EcosystemName, Metadata
 from tfpkg.sources.conda.record import DamagedRecords, Record
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class PackageRef:
     file_name: str
     metadata: Metadata

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import EcosystemName, Package
 from tfpkg.sources.specs import Spec
 from tfpkg.sources.system import System
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class ResolveRequest:
     """A request for the packages to install beside `target`."""
 
@@ -34,7 +33,7 @@ class ResolveRequest:
         return [package for package in installable if package.metadata.ecosystem is ecosystem]
 
 
-@dataclass(frozen=True)
+@plain_record
 class Resolution:
     packages: tuple[Package, ...]
     remarks: tuple[str, ...] = ()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfpkg.auditing.base import Registry
 from tfpkg.core.errors import InputError, UsageError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import redact
 from tfpkg.ecosystems.conda.specs import build_pattern, extras_of, parse_spec, satisfies
 from tfpkg.model.package import Dependency, Metadata, plain_name
@@ -27,7 +28,7 @@ _CONDA_SPEC = re.compile(rf"({_NAME.pattern})(\s*[=<>!~\[].*|\s+[\d*].*)?")
 _FULL_VERSION = re.compile(r"\s*(==\s*\d[\w.+]*|=?\s*\d+\.\d+\.[\w.+]*\w)([= ]\S+)?")
 
 
-@dataclass(frozen=True)
+@plain_record
 class PipSpec:
     requirement: Requirement
 
@@ -44,7 +45,7 @@ class PipSpec:
         return redact(str(self.requirement))
 
 
-@dataclass(frozen=True)
+@plain_record
 class CondaSpec:
     name: str
     constraint: str = ""
@@ -77,7 +78,7 @@ class CondaSpec:
 Spec = PipSpec | CondaSpec
 
 
-@dataclass(frozen=True)
+@plain_record
 class Pattern:
     """Selects packages of either ecosystem by a name, which may have wildcards, and a version."""
 

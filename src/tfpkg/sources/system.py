@@ -6,10 +6,11 @@ import os
 import platform as this_host
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.auditing.base import Registry
 from tfpkg.core.errors import InputError, UsageError
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.specs import condition_of
 from tfpkg.model.gpu import Gpu
 from tfpkg.model.package import Dependency, Metadata, Package
@@ -28,7 +29,7 @@ _WINDOWS = re.compile(r"win(32|64|dows|[-_]\w+)?")
 _OUT_OF_SCOPE = "Windows, which is out of tfpkg's scope"
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class System:
     platform: Platform
     machine: str

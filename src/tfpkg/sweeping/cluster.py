@@ -6,13 +6,14 @@ import logging
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfpkg.auditing.abi import AbiOutline
 from tfpkg.core.cache import code_fingerprint
 from tfpkg.core.concurrency import KeyedMemo, usable_cores
 from tfpkg.core.errors import InputError, TfpkgError, UsageError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import redact
 from tfpkg.registry import REGISTRY
 from tfpkg.sources.listing import PackageRef
@@ -45,7 +46,7 @@ class WorkerDiedError(InputError):
     """Dask gave up on a task, because several workers died while they had it."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class SharedTables:
     """What was read from a framework or a dependency. It stays on the workers."""
 

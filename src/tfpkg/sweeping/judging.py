@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tfpkg.auditing.compat import Column, Verdict
 from tfpkg.core.errors import InputError, TfpkgError
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count
 from tfpkg.sources.catalog import Catalog
 from tfpkg.sources.errors import UnsolvableError
@@ -28,7 +29,7 @@ _BATCHES_PER_THREAD, _MAX_BATCHES = 2, 512
 """How many batches are under way at once. Only this many are ever in memory."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Question:
     """One package on the builds that have one ABI. It is judged on the first of them."""
 

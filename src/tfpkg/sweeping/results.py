@@ -8,11 +8,12 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
 from tfpkg.core.errors import UsageError
+from tfpkg.core.record import plain_record
 
 RESULTS, SET_ASIDE = "results.jsonl", "set-aside.jsonl"
 OK, FAILS, UNKNOWN, ERROR = VERDICTS = ("ok", "fails", "unknown", "error")
@@ -20,7 +21,7 @@ SKIPPED = "skipped"
 """For a pair that no solver would install, and a wheel that has nothing to do with a framework."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class PairResult:
     """One line of results.jsonl."""
 

@@ -6,7 +6,7 @@ import io
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from isal import isal_zlib
@@ -18,6 +18,7 @@ from tfpkg.core.cache import Cache, code_fingerprint
 from tfpkg.core.cache_entry import read_entry, write_entry
 from tfpkg.core.concurrency import KeyedMemo, silent
 from tfpkg.core.errors import InputError, UsageError, blaming
+from tfpkg.core.record import plain_record
 from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Metadata, Package
 from tfpkg.reading.read import PackageReader, cached_package, read_package
@@ -33,7 +34,7 @@ _dependencies: KeyedMemo[Package] = KeyedMemo(limit=256)
 """The tables that this worker unpacked last. Dask keeps the packed ones, and may spill them."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Parcel:
     """A package for a worker to read."""
 
@@ -42,7 +43,7 @@ class Parcel:
     """The archive itself, if it lies on a disk that the worker may not see."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class FrameworkUse:
     """What a package asks of the frameworks, by its binaries."""
 

@@ -6,8 +6,8 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.shell import Truth, evaluate
 from tfpkg.shell.words import Undecidable
@@ -32,7 +32,7 @@ _MAX_SCRIPT = 1 << 16
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'[^']*'|[^\s"'#;|&<>()\\])++""")
 
 
-@dataclass(frozen=True)
+@plain_record
 class ActivationFile:
     """One file that activation reads, and that mentions XLA_FLAGS."""
 

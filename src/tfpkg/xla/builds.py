@@ -5,8 +5,8 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.cuda.gpus import toolkit_of_ptx
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
@@ -70,7 +70,7 @@ def is_cuda_link(path: str) -> bool:
     return _CUDA_LINK.search(path) is not None
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class XlaBuild:
     """The library that holds XLA's compiler for CUDA."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Audit
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.installers import installer_of
 from tfpkg.model.package import same_name
 from tfpkg.xla.builds import XlaBuild
@@ -13,7 +13,7 @@ from tfpkg.xla.cuda_packages import how_to_install, library_packages, tools_pack
 from tfpkg.xla.cuda_versions import dotted, version_in
 
 
-@dataclass(frozen=True)
+@plain_record
 class CudaPackage:
     name: str
     lowest: tuple[int, ...] = ()

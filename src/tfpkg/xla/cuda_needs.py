@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tfpkg.auditing.base import Audit
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary, stem
 from tfpkg.model.link import Link, Search
 from tfpkg.xla.builds import XlaBuild, has_stub
@@ -23,7 +24,7 @@ _XLA_NEEDS = ("cudart", "cudnn")
 _CUDNN_MAJORS = ("9", "8")
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class CudaNeed:
     library: str
     """Such as "cublas"."""

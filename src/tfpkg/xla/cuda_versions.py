@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.package import Dependency, Metadata
 from tfpkg.xla.builds import XlaBuild
@@ -16,7 +16,7 @@ _CUDNN_MACROS = re.compile(r"#define CUDNN_MAJOR (\d{1,4})\s+#define CUDNN_MINOR
 _COMPILED = "it was compiled with that version, and XLA refuses an older one"
 
 
-@dataclass(frozen=True)
+@plain_record
 class MinimumVersion:
     version: tuple[int, ...]
     """The major and the minor version."""

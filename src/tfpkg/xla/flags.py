@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from tfpkg.core.record import plain_record
 
 VARIABLE = "XLA_FLAGS"
 DATA_DIR = "--xla_gpu_cuda_data_dir"
@@ -21,14 +22,14 @@ _FLAG = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@plain_record
 class Flag:
     name: str
     """The name includes its leading dashes."""
     value: str | None = None
 
 
-@dataclass(frozen=True)
+@plain_record
 class Flags:
     flags: tuple[Flag, ...] = ()
     dropped: str = ""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 
 from tfpkg.auditing.base import Audit, Check
 from tfpkg.core.findings import Finding, Result, Rule, Severity, Skip
+from tfpkg.core.record import plain_record
 from tfpkg.shell.words import Undecidable
 from tfpkg.xla.activation import USERS_VARIABLES, ActivationFile, file_test, steps, undoing
 from tfpkg.xla.builds import known_flags
@@ -40,7 +41,7 @@ Names = Mapping[str, set[str]]
 """The flags that each XLA in the prefix knows, by its package's label."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Fault:
     cause: str
     subjects: tuple[str, ...]

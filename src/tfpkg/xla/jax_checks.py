@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.xla.builds import XlaBuild, has_stub
 
@@ -24,7 +25,7 @@ _MINIMUM = re.compile(r"min_supported_version=(\d{1,9})")
 _PRELOAD = re.compile(r'(?m)^[ \t]*_load\("(\w+)", \[([^\]]{0,500})\]\)')
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class JaxStartup:
     versions_module: str | None = None
     """The location of _versions.so, through which JAX opens each library to check it."""

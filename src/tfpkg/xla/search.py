@@ -7,11 +7,11 @@ import posixpath
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Audit, Check, repair_command
 from tfpkg.core.findings import Finding, Remark, Result, Rule, Severity
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.repair.base import Edit, RepairContext, Unrepaired
 from tfpkg.shell.words import Undecidable
@@ -56,7 +56,7 @@ PTXAS_MISSING = Rule(
 _NOT_EXECUTABLE = "its ptxas is not executable"
 
 
-@dataclass(frozen=True)
+@plain_record
 class SearchedFolder:
     """A folder that XLA tries. A relative one depends on the user's working folder."""
 
@@ -64,7 +64,7 @@ class SearchedFolder:
     note: str = ""
 
 
-@dataclass(frozen=True)
+@plain_record
 class SearchOutcome:
     tried: tuple[SearchedFolder, ...]
     found: str | None = None
@@ -73,7 +73,7 @@ class SearchOutcome:
     """The root whose nvvm/libdevice ended the search without holding the file."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Tool:
     name: str
     rule: Rule

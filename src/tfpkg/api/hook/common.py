@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.api.hook.state import BuildState, Phase
@@ -13,6 +13,7 @@ from tfpkg.auditing.allowed_missing import Allowance
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.errors import UsageError
 from tfpkg.core.findings import Remark, Report
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.recipe import RECIPE_FILES, Output, Recipe
 from tfpkg.model.package import Package
 from tfpkg.probe.reconcile.run import TIMEOUT
@@ -21,7 +22,7 @@ from tfpkg.repair.base import Repair
 from tfpkg.settings.load import load_settings
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class HookOptions:
     xla_data_dir: bool = False
     clear_exec_stack: bool = False
@@ -31,7 +32,7 @@ class HookOptions:
     load_timeout: float = TIMEOUT
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class HookResult:
     phase: Phase
     repair: Repair | None = None

@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_version
 
 from tfpkg.api.hook.state import BuildState
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import some
 from tfpkg.ecosystems.conda.recipe import Output, Recipe
 from tfpkg.model.binary import is_named_as_library
 from tfpkg.model.package import Metadata, plain_name
 
 
-@dataclass(frozen=True)
+@plain_record
 class BuildScript:
     state: BuildState
     recipe: Recipe

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from tfpkg.auditing.base import Building
 from tfpkg.core.errors import UsageError
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import EcosystemName, Metadata
 
 _HOW_TO_USE = (
@@ -23,7 +23,7 @@ class Phase(StrEnum):
     TEST = "TEST"
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class BuildState:
     phase: Phase
     prefix: Path

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.api.hook.common import (
@@ -25,6 +25,7 @@ from tfpkg.auditing.rules.wrong_prefix import WRONG_PREFIX
 from tfpkg.auditing.run import with_results
 from tfpkg.core.concurrency import Progress
 from tfpkg.core.findings import Finding, Remark, Result, TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import some
 from tfpkg.ecosystems.conda.build_prefix import (
     PackageUnderTest,
@@ -52,7 +53,7 @@ def check_tested(state: BuildState, options: HookOptions, progress: Progress) ->
         return HookResult(phase=state.phase, report=run.report(test.judge_with_siblings(tested)))
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Test:
     run: Run
     state: BuildState

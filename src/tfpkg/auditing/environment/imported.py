@@ -7,9 +7,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.installed import read_installed, records
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.members import is_outside
@@ -20,7 +20,7 @@ _PYTHON_RECORD = re.compile(r"(.*-packages)/([^/-]+)-([^/-]+)(-py[\d.]+)?\.(dist
 _IMPORT = re.compile(r"^(?:import ([\w.]+)|from ([\w.]+) import (\w+)?)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@plain_record
 class Project:
     """An installed package, under the name and version that PyPI knows it by."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tfpkg.auditing.base import Audit, Check
 from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.cxx.abi import readable
 from tfpkg.cxx.names import qualified_name
@@ -34,7 +34,7 @@ _SYMBOLS_SHOWN = 3
 _LIBRARIES_SHOWN = 3
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Victim:
     """A library that loses some of its symbols to the framework."""
 

@@ -6,10 +6,11 @@ import posixpath
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.auditing.base import Audit, Check, LinkedBinary
 from tfpkg.core.findings import Finding, Remark, Result
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.cxx.abi import readable
 from tfpkg.model.link import Link, Loaded
@@ -23,7 +24,7 @@ _LACKING = {
 }
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Intruder:
     """A library that the variable puts in place of the one that works."""
 
@@ -34,7 +35,7 @@ class _Intruder:
     """The entries of the variable that lead to it."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Failure:
     rule: str
     lacking: tuple[str, ...]

@@ -7,10 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tfpkg.auditing.base import Audit
 from tfpkg.auditing.environment.imported import Project, Projects
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.known import admits
 from tfpkg.model.package import Dependency, EcosystemName
 
@@ -22,7 +22,7 @@ _JAX_PLUGIN_FILE = re.compile(r"/(jax_\w+_plugin|jax_plugins/xla_(cuda|rocm)\d*)
 """The plug-ins that are built from jaxlib's own source. Other vendors' have their own versions."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class UndeclaredLimit:
     name: str
     """The package that is limited, by its name on PyPI."""

@@ -6,12 +6,12 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from tfpkg.auditing import cures
 from tfpkg.auditing.base import Audit, Check, LinkedBinary, how_to_supply, optional_skips, through
 from tfpkg.core.findings import Finding, Mismatch, Result, Rule, Severity
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.cxx.abi import (
     MEANINGS,
@@ -48,7 +48,7 @@ _ABSEILS_C_FUNCTIONS = "AbslInternal"
 _RED_HAT_GCC = re.compile(r"GCC: \(GNU\) (\d{1,3})\..*\(Red Hat ")
 
 
-@dataclass(frozen=True)
+@plain_record
 class Diagnosis:
     causes: tuple[Cause, ...]
     offered: str | None = None
@@ -60,7 +60,7 @@ class Diagnosis:
 _Cases = dict[Undefined, Diagnosis]
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Unbound:
     """The undefined symbols of one binary that have the same causes."""
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 
@@ -31,6 +30,7 @@ from tfpkg.build_paths.proof.state import (
 from tfpkg.build_paths.x86_64.instructions import Instruction, Register
 from tfpkg.build_paths.x86_64.machine import ARGUMENTS, KEPT_BY_CALLS, RESULTS
 from tfpkg.build_paths.x86_64.values import Reference
+from tfpkg.core.record import plain_record
 
 _BUDGET = 100_000
 """How many instructions are stepped through for one group of literals, which takes some seconds."""
@@ -49,7 +49,7 @@ class _WalkEndedError(Exception):
     """Nothing more can be learned."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Start:
     function: range
     entered: tuple[range, ...] = ()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -28,6 +28,7 @@ from tfpkg.build_paths.scan.references import scan_all_references
 from tfpkg.build_paths.scan.runs import find_runs
 from tfpkg.build_paths.scan.spelling import find_paths
 from tfpkg.build_paths.targets import Move
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode, encode, some
 from tfpkg.model.build_path import Spelled, Use
 from tfpkg.model.package import Placeholder
@@ -39,7 +40,7 @@ IN_A_FORMAT = "it may be a format, in which a % in the prefix is no text"
 _OTHER_FORMATS = ((b"{}", re.compile(rb"\{\w*(?::[^{}]*)?\}")), (b"$", re.compile(rb"\$\d")))
 
 
-@dataclass(frozen=True)
+@plain_record
 class Refusal:
     path: str
     reason: str

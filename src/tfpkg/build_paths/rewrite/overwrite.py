@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tfpkg.build_paths.check import shorten
 from tfpkg.build_paths.scan.embedded import Embedded
 from tfpkg.build_paths.scan.references import ReferenceScan
 from tfpkg.core.errors import TfpkgError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 from tfpkg.platforms.linux.elf.file import ElfFile
 
 
-@dataclass(frozen=True)
+@plain_record
 class Overwrite:
     patches: dict[int, int]
     """The new byte at each address."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from tfpkg.build_paths.scan.runs import find_runs
 from tfpkg.build_paths.scan.spelling import is_marked
 from tfpkg.build_paths.x86_64.values import Reference
 from tfpkg.core.errors import TfpkgError
+from tfpkg.core.record import plain_record
 from tfpkg.model.build_path import Use
 from tfpkg.platforms.linux.edit.changes import append_data
 from tfpkg.platforms.linux.elf.file import ElfFile
@@ -31,7 +31,7 @@ _OBSTACLES = {
 }
 
 
-@dataclass(frozen=True)
+@plain_record
 class Proof:
     """Whether some strings can be repointed at texts of other lengths."""
 

@@ -23,6 +23,7 @@ from tfpkg.build_paths.x86_64.values import (
     Trace,
     Value,
 )
+from tfpkg.core.record import plain_record
 from tfpkg.model.build_path import Purpose, Spelled, Use
 from tfpkg.platforms.linux.elf.file import ElfFile
 
@@ -43,7 +44,7 @@ _SHORTEST_ECHO = 4
 _SHORTEST_COMPARED = 8
 
 
-@dataclass(frozen=True)
+@plain_record
 class _InARow:
     """The consecutive addresses of a literal's bytes. A tuple of sets would take 200 bytes each."""
 
@@ -59,7 +60,7 @@ class _InARow:
 Places = tuple[frozenset[int | None], ...] | _InARow
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Embedded:
     text: bytes
     places: Places
@@ -104,7 +105,7 @@ class _Texts:
                 yield piece
 
 
-@dataclass(frozen=True)
+@plain_record
 class _User:
     site: int
     use: PointerUse

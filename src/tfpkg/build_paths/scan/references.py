@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from tfpkg.build_paths.scan.embedded import Embedded, embedded_strings
 from tfpkg.build_paths.scan.runs import TextRun, is_rust
@@ -31,6 +30,7 @@ from tfpkg.build_paths.x86_64.references import (
 from tfpkg.build_paths.x86_64.relocations import Relocations, offset_table_entries
 from tfpkg.build_paths.x86_64.trace import trace_function
 from tfpkg.build_paths.x86_64.values import Data, Pointer, PointerUse, Reference, Trace, Value
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.linux.elf.file import ElfFile
 
 SMALL_CODE = 4 << 20
@@ -45,7 +45,7 @@ _MAX_SLOTS = 4096
 """These three limits bound the memory that the strings take."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class ReferenceScan:
     strings: tuple[Embedded, ...] = ()
     """The strings with a build path, and all others that share their bytes or their functions."""

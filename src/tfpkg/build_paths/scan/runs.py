@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Protocol
 
 from tfpkg.build_paths.scan.spelling import (
@@ -14,6 +13,7 @@ from tfpkg.build_paths.scan.spelling import (
     is_marked,
     needle_offsets,
 )
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.linux.elf.file import PF_W, ElfFile
 from tfpkg.platforms.linux.elf.tables import DT_STRSZ, DT_STRTAB
 
@@ -32,7 +32,7 @@ class Readable(Protocol):
     def chunks(self, offset: int, size: int, overlap: int) -> Iterator[tuple[int, bytes]]: ...
 
 
-@dataclass(frozen=True)
+@plain_record
 class TextRun:
     """The bytes from one NUL to the next, which may be several pieces and a literal in a row."""
 

@@ -6,7 +6,6 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tfpkg.build_paths.scan.spelling import (
     MAX_PATH,
@@ -17,6 +16,7 @@ from tfpkg.build_paths.scan.spelling import (
     is_source,
     needle_offsets,
 )
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import encode
 from tfpkg.model.build_path import BuildPath, PathScan, Spelled, Use
 
@@ -43,7 +43,7 @@ _MAX_PYTHON_BYTES = 1 << 20
 _NO_PATHS = PathScan()
 
 
-@dataclass(frozen=True)
+@plain_record
 class Occurrence:
     spelled: Spelled
     """With offsets from the start of the file."""

@@ -22,6 +22,7 @@ from tfpkg.build_paths.x86_64.values import (
     cell_at,
     copies_made,
 )
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.linux.elf.file import ET_EXEC, PF_W, ElfFile
 
 ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
@@ -32,7 +33,7 @@ _REMEMBERED_STORES = 128
 """Every branch copies them."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Watch:
     """The data to look out for."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import stringzilla
 
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.linux.elf.file import ET_EXEC, ElfFile
 
 _LEA = 0x8D
@@ -56,7 +56,7 @@ class Spans:
         return index > 0 and self.ranges[index - 1].stop > start
 
 
-@dataclass(frozen=True)
+@plain_record
 class PossibleReference:
     site: int
     target: int

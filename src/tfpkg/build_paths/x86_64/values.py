@@ -6,10 +6,12 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from tfpkg.core.record import plain_record
+
 _TEXT = re.compile(rb"[ -~\x80-\xf4]{2,}\0*|[ -~]")
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Data:
     """Known bytes: an immediate, or something loaded from the file."""
 
@@ -43,7 +45,7 @@ class Data:
         return Data(self.value + other.value, self.places + other.places)
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Reference:
     """The bytes of an instruction or a relocation that give an address."""
 
@@ -55,7 +57,7 @@ class Reference:
     """The address that they count from: their own end, the GOT, a table, or zero."""
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Pointer:
     """An address in the file's own image, and the reference that it was worked out from."""
 
@@ -63,7 +65,7 @@ class Pointer:
     origin: Reference
 
 
-@dataclass(frozen=True, slots=True)
+@plain_record(slots=True)
 class Opaque:
     """An unknown number plus an offset. Equal names stand for the same number."""
 
@@ -81,7 +83,7 @@ def cell_at(address: Value) -> Opaque:
     return Opaque("image", address.address if isinstance(address, Pointer) else address.number)
 
 
-@dataclass(frozen=True)
+@plain_record
 class PointerUse:
     pointer: Pointer
     beside: tuple[Value, ...] = ()
@@ -92,7 +94,7 @@ class PointerUse:
     """It is read through in words, or takes part in arithmetic."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Copy:
     """A string that a run of stores writes."""
 

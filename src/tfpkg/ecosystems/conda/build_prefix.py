@@ -5,12 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfpkg.containers.folder import walk_folder
 from tfpkg.core.errors import InputError, blaming
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.metadata import parse_json
 from tfpkg.ecosystems.conda.specs import build_pattern
 from tfpkg.ecosystems.installed import read_installed, records
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PYTHON_RECORD = re.compile(r"lib/python[^/]+/site-packages/[^/]+\.(dist|egg)-info(?=/|$)")
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class PackageUnderTest:
     distribution: Distribution
     placeholders: dict[str, Placeholder]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.recipe_text import (
     UNKNOWN,
     parse_meta_yaml,
@@ -27,7 +27,7 @@ _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 _CALLS_HOOK = re.compile(r"^(?:[^#\n]|(?<=\S)#)*\btfpkg\b.* hook\b", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@plain_record
 class Globs:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class Globs:
         return included and not excluded
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Output:
     name: str
     may_be_missing: Globs
@@ -60,7 +60,7 @@ class Output:
         return self.files.match(path) if self.files else self.staging is not None
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Recipe:
     """The sum of some renderings of one recipe. An output appears once for each of them."""
 

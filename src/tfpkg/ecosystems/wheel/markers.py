@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from tfpkg.core.record import plain_record
 
 DEFAULT_PYTHON = "3.11"
 """Markers are evaluated with this when a wheel isn't tied to one Python."""
@@ -16,7 +17,7 @@ _LINUX_TAG = re.compile(r"linux.*?_(x86_64|aarch64|ppc64le|s390x|i686|armv7l|ris
 _KERNEL_RELEASES = {"Linux": "6.0", "Darwin": "25.0.0"}
 
 
-@dataclass(frozen=True)
+@plain_record
 class Uname:
     """What Python's `platform` module says. The defaults stand for a wheel that runs anywhere."""
 

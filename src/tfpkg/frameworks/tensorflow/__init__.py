@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
 from tfpkg.frameworks.finding import installation_at, libraries_named, python_folders
@@ -49,7 +49,7 @@ _KERNELS = KernelInterface(
 )
 
 
-@dataclass(frozen=True)
+@plain_record
 class TensorFlow:
     title = "TensorFlow"
     module = "tensorflow"

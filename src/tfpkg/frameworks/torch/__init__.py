@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.frameworks.base import Installation
 from tfpkg.frameworks.torch import layout, spellings
@@ -31,7 +31,7 @@ _REGISTERS_OPS = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@plain_record
 class PyTorch:
     title = "PyTorch"
     module = layout.MODULE

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary
 from tfpkg.model.package import Metadata
 
@@ -82,7 +82,7 @@ SUBDIRS = {
 MACHINE_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 
 
-@dataclass(frozen=True)
+@plain_record
 class Limit:
     """The newest version of one family, such as GLIBC, that is sure to be there."""
 
@@ -93,7 +93,7 @@ class Limit:
     """For a tag that has no policy here, the newest version that its policy might allow."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class LinuxPackaging:
     """Linux's `Packaging`. Its releases are those of glibc."""
 

@@ -6,10 +6,10 @@ It imports its parts late, since a worker only reads binaries and a cached audit
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.base import BuildAdvice
 from tfpkg.platforms.linux import manylinux
 from tfpkg.platforms.linux.elf.file import MAGIC
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tfpkg.reading.base import ScanRequest
 
 
-@dataclass(frozen=True)
+@plain_record
 class Linux:
     name = "linux"
     title = "Linux"

@@ -9,9 +9,9 @@ from __future__ import annotations
 import hashlib
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from tfpkg.core.errors import DamagedBinaryError
+from tfpkg.core.record import plain_record
 from tfpkg.model.signature import PageHashes, Signature
 
 Read = Callable[[int, int], bytes]
@@ -31,7 +31,7 @@ _CHUNK = 1 << 18
 """Small enough that the bytes are still in the processor's cache when they are hashed."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class Algorithm:
     name: str
     new: Callable[[memoryview], hashlib._Hash]
@@ -47,14 +47,14 @@ _ALGORITHMS = {
 }
 
 
-@dataclass(frozen=True)
+@plain_record
 class Blob:
     slot: int
     offset: int
     data: bytes
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class CodeDirectory:
     data: bytes
     algorithm: Algorithm

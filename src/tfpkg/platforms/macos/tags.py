@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.package import Metadata
 
 Release = tuple[int, int]
@@ -27,14 +27,14 @@ _MACHINES_OF_FORMAT = {
 _LOWER_BOUND = re.compile(r"(?:>=?|==?|~=)?(\d{1,4})(?:\.(\d{1,4}))?")
 
 
-@dataclass(frozen=True)
+@plain_record
 class OldestMacos:
     release: Release
     source: str
     """What makes the promise, such as "its tag macosx_11_0_arm64"."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class MacosPackaging:
     """macOS's `Packaging`."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tfpkg.auditing.base import Audit, LinkedBinary
@@ -12,6 +12,7 @@ from tfpkg.auditing.run import rule_names, run_checks, with_results, without_rul
 from tfpkg.core.concurrency import Progress, silent
 from tfpkg.core.errors import UsageError
 from tfpkg.core.findings import BinaryReport, Finding, Remark, Result, Skip, TargetReport
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.model.binary import Role
 from tfpkg.model.gpu import DRIVER_LIBRARIES
@@ -31,7 +32,7 @@ TIMEOUT = 60.0
 """The time limit for one library, in seconds. Released libraries take less than a second."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Plan:
     """What is to be loaded into one framework."""
 

@@ -6,11 +6,11 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
 from tfpkg._version import __version__
 from tfpkg.core.findings import Report
+from tfpkg.core.record import plain_record
 from tfpkg.report.ci import folded, kind
 from tfpkg.report.escape import printable
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import jinja2
 
 
-@dataclass(frozen=True)
+@plain_record
 class GridCell:
     verdict: str
     """One of "ok", "fails", "unknown" and "error"."""
@@ -27,7 +27,7 @@ class GridCell:
     remedy: str = ""
 
 
-@dataclass(frozen=True)
+@plain_record
 class GridRow:
     package: str
     cells: Mapping[str | None, GridCell]

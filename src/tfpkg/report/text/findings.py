@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tfpkg.auditing.rules.framework_pin import FRAMEWORK_PIN
 from tfpkg.core.findings import Finding, Mismatch, Rank, Severity
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, cut_short, some
 from tfpkg.report.ci import diagnosis, folded, headline, kind
 from tfpkg.report.escape import printable
@@ -21,7 +22,7 @@ _REMEDIES_SHOWN = 2
 _LINE_LENGTH = 600
 
 
-@dataclass(frozen=True)
+@plain_record
 class Style:
     colour: bool
     verbose: bool

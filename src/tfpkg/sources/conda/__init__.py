@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tfpkg.core.concurrency import KeyedMemo
 from tfpkg.core.errors import UsageError
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import redact
 from tfpkg.model.package import Package
 from tfpkg.sources.conda.condarc import load_conda_settings
@@ -33,7 +34,7 @@ _NAME_IN_SPEC = re.compile(r"(?:\S*::)?([\w.-]+)")
 """Parsing each of a channel's millions of specs in full would take minutes."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class SolveRequest:
     specs: tuple[CondaSpec, ...] = ()
     """The specs from the command line."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import redact
 from tfpkg.ecosystems.conda.specs import channel_url
 from tfpkg.sources.conda.rc_files import merged_values, stored_tokens
@@ -18,7 +19,7 @@ _OFF = ("false", "no", "off", "0", "<false>")
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class CondaSettings:
     channels: tuple[str, ...] = ()
     alias: str | None = None

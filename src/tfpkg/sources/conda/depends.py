@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfpkg.auditing.base import Registry
 from tfpkg.core.concurrency import in_parallel
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.specs import condition_of, parse_spec
 from tfpkg.model.package import Dependency, EcosystemName, Metadata, Package
 from tfpkg.sources import needs
@@ -21,7 +22,7 @@ from tfpkg.sources.system import CUDA_MARKS, System
 _BULKY_BYTES = 10_000_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class CondaDependencies:
     registry: Registry
     conda: Conda

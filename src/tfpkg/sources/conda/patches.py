@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations, takewhile
 
 from tfpkg.auditing.base import Registry
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.specs import admits, build_pattern, parse_spec
 from tfpkg.frameworks.base import Framework
 from tfpkg.model.package import Dependency, Metadata
 from tfpkg.sources.builds import ABI_LIBRARIES, abi_pins, admits_build, asked_names, frameworks_of
 
 
-@dataclass(frozen=True)
+@plain_record
 class Trial:
     """How a package fared on one build that its metadata admits."""
 
@@ -25,7 +26,7 @@ class Trial:
     causes: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@plain_record
 class SpecChange:
     section: str
     """Either "depends" or "constrains"."""
@@ -34,7 +35,7 @@ class SpecChange:
     new: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class RepodataPatch:
     package: Metadata
     changes: tuple[SpecChange, ...]
@@ -45,7 +46,7 @@ class RepodataPatch:
     """Why it leaves the failures on one of the package's frameworks, if it does."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class NoPatch:
     reason: str
 
@@ -105,7 +106,7 @@ def apply_changes(specs: Sequence[str], section: str, changes: Sequence[SpecChan
     return list(dict.fromkeys([*(replaced.get(spec, spec) for spec in specs), *added]))
 
 
-@dataclass(frozen=True)
+@plain_record
 class _NewBound:
     name: str
     version: str = ""

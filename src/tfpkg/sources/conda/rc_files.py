@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_plus
 
+from tfpkg.core.record import plain_record
 from tfpkg.sources.errors import ResolveError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _DEEPEST = 3
 """No setting that tfpkg reads is nested deeper, and YAML's aliases can nest without end."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Setting:
     value: str | list[_Setting] | dict[str, _Setting] | None
     flag: str = ""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.conda.metadata import read_dependencies
 from tfpkg.ecosystems.conda.specs import admits, build_pattern, satisfies
 from tfpkg.model.package import Dependency, EcosystemName, Metadata, Package
@@ -17,7 +18,7 @@ from tfpkg.sources.store import Store
 from tfpkg.sources.system import System
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Record:
     name: str
     version: str
@@ -99,7 +100,7 @@ class Record:
         return dependency.constraint == f"=={self.version}"
 
 
-@dataclass(frozen=True)
+@plain_record
 class DamagedRecords:
     """The records of one name in a channel's index, of which at least one can't be parsed."""
 

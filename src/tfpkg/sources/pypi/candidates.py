@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -14,6 +14,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from tfpkg.core.record import plain_record
 from tfpkg.ecosystems.wheel.markers import LATEST_PATCH
 from tfpkg.sources.system import System
 
@@ -24,7 +25,7 @@ _REQUIRES_PYTHON = re.compile(r"\(requires-python:([^)]*)\)")
 _CPYTHON = re.compile(r"cp(\d)(\d+)")
 
 
-@dataclass(frozen=True)
+@plain_record
 class WheelCandidate:
     version: Version
     tags: frozenset[Tag]

@@ -9,11 +9,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from tfpkg.core.log import get_logger
+from tfpkg.core.record import plain_record
 from tfpkg.sources.errors import ResolveError, UnsolvableError, cause_of
 from tfpkg.sources.specs import pip_name
 from tfpkg.sources.store import Store
@@ -30,7 +30,7 @@ _ON = ("y", "yes", "t", "true", "on", "1")
 _UNREACHED = re.compile(r"Could not fetch URL (\S+?): (?!404)(.*)")
 
 
-@dataclass(frozen=True)
+@plain_record
 class Finished:
     succeeded: bool
     output: str

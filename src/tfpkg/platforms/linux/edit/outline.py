@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from itertools import pairwise
 from pathlib import Path
 from zlib import crc32
 
 from tfpkg.core.errors import DamagedBinaryError, RefusedEditError
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.linux.edit.layout import TABLE_TAGS
 from tfpkg.platforms.linux.edit.lief_process import search_path_doubts
 from tfpkg.platforms.linux.edit.sections import is_loader_table, is_vacant
@@ -40,7 +41,7 @@ _RELOCATION_WORDS = 3
 _RELOCATION_BYTES_AT_ONCE = 24 << 17
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Outline:
     """All that an edit must keep: what the loader goes by, and the place of all code and data."""
 

@@ -9,13 +9,13 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import stringzilla
 
 from tfpkg.core.errors import DamagedBinaryError, OmittedBytesError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 
 MAGIC = b"\x7fELF"
@@ -40,7 +40,7 @@ _CHUNK = 4 << 20
 PAGE = 4096
 
 
-@dataclass(frozen=True)
+@plain_record
 class Segment:
     type: int
     flags: int
@@ -64,7 +64,7 @@ class Segment:
         return range(self.address - self.address % PAGE, end + slack)
 
 
-@dataclass(frozen=True)
+@plain_record
 class Section:
     name: str
     type: int

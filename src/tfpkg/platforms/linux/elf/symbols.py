@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import compress, count
 
 import stringzilla
 
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode, encode
 from tfpkg.platforms.linux.elf.tables import SYMBOL, Tables
 
@@ -14,7 +14,7 @@ _LONGEST_NAME = 1024
 _MAX_MATCHES = 20_000
 
 
-@dataclass(frozen=True)
+@plain_record
 class Symbol:
     name: str
     address: int | None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import compress, islice
 
 from tfpkg.core.errors import DamagedBinaryError
+from tfpkg.core.record import plain_record
 from tfpkg.platforms.linux.elf.file import ET_EXEC, PAGE, PT_INTERP, ElfFile
 
 DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 1, 2, 4, 5, 6, 7, 8
@@ -34,7 +34,7 @@ _VERNEED, _VERNAUX = struct.Struct("<HHIII"), struct.Struct("<IHHII")
 _VERDEF, _VERDAUX = struct.Struct("<HHHHIII"), struct.Struct("<II")
 
 
-@dataclass(frozen=True)
+@plain_record
 class SymbolVersion:
     """A version that a file needs or defines. Its names are offsets in the string table."""
 
@@ -51,7 +51,7 @@ class SymbolVersion:
         return self.name, self.library, *self.parents
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Tables:
     entries: tuple[tuple[int, int], ...]
     strings: bytes

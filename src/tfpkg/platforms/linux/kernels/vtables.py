@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from itertools import count
 
 from tfpkg.build_paths.x86_64.relocations import Relocations
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode, encode
 from tfpkg.platforms.linux.elf.file import PF_X, ElfFile
 
@@ -21,7 +21,7 @@ _PURE_VIRTUAL = b"__cxa_pure_virtual"
 _LONGEST_NAME = 1024
 
 
-@dataclass(frozen=True)
+@plain_record
 class Subclass:
     name: str
     """As it is mangled in the typeinfo."""

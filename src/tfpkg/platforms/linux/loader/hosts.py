@@ -7,9 +7,10 @@ import platform
 import re
 import subprocess
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
+
+from tfpkg.core.record import plain_record
 
 HWCAPS = "glibc-hwcaps"
 TOKEN = re.compile(r"\$(?:(LIB|PLATFORM)\b|\{(LIB|PLATFORM)\})")
@@ -21,7 +22,7 @@ _LOADERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-a
 _TIMEOUT = 10
 
 
-@dataclass(frozen=True)
+@plain_record
 class Host:
     """A kind of machine, as far as the search for a library can tell."""
 

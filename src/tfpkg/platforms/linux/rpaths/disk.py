@@ -10,13 +10,14 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
 from tfpkg.auditing.base import Audit
 from tfpkg.core.errors import InputError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import encode
 from tfpkg.ecosystems.prefix import Prefix
 from tfpkg.model.binary import Binary, stem
@@ -35,7 +36,7 @@ NewEntries = Mapping[str, tuple[str, ...]]
 _CPU_FOLDERS = ("glibc-hwcaps/x86-64-v4", "glibc-hwcaps/x86-64-v3", "glibc-hwcaps/x86-64-v2", "tls")
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Difference:
     """A library that new search paths would lose, or swap for another file."""
 
@@ -224,7 +225,7 @@ class Disk:
         return self._prefix.resolve(location) or posixpath.normpath(location)
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class _Process:
     libraries: list[Loaded]
     main_path: SearchPath

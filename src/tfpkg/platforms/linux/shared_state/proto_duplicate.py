@@ -6,12 +6,13 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter
 
 from tfpkg.auditing.base import Audit, Check, how_to_supply
 from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import count, some
 from tfpkg.model.binary import Role, stem
 from tfpkg.platforms.linux.shared_state.scopes import Load, MappedLibrary, loads
@@ -37,7 +38,7 @@ _Registration = tuple[str, str]
 """A protobuf, by its library's location or soname, and the name of a .proto file."""
 
 
-@dataclass(frozen=True)
+@plain_record
 class _Clash:
     file: str
     first: MappedLibrary

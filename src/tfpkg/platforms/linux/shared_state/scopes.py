@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from tfpkg.auditing.base import Audit, LinkedBinary
+from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary
 from tfpkg.model.link import Loaded
 
@@ -39,7 +40,7 @@ class MappedLibrary:
         return None
 
 
-@dataclass(frozen=True)
+@plain_record
 class Load:
     """The loading of one of the target's binaries."""
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tfpkg.core.record import plain_record
 from tfpkg.model.link import Faults, Loaded, Missing, Undefined, Unknowns
 from tfpkg.model.macho import MAIN_EXECUTABLE, OWN_IMAGE, WEAK_LOOKUP
 from tfpkg.platforms.macos.dyld.process import DyldProcess, slice_in
@@ -14,7 +15,7 @@ from tfpkg.platforms.macos.dyld.system import is_system_symbol
 _MAX_REEXPORT_DEPTH = 32
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class Surroundings:
     """What may define a symbol besides the images that are there to be read."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from zlib import crc32
 
 from tfpkg.core.errors import DamagedBinaryError, RefusedEditError
+from tfpkg.core.record import plain_record
 from tfpkg.model.macho import Dylib
 from tfpkg.platforms.macos.edit.changes import NewRpaths
 from tfpkg.platforms.macos.edit.commands import contents_start
@@ -23,7 +24,7 @@ from tfpkg.platforms.macos.signature import read_signature
 from tfpkg.platforms.rpaths.lief_process import read_with_lief
 
 
-@dataclass(frozen=True, kw_only=True)
+@plain_record(kw_only=True)
 class SliceOutline:
     machine: str
     header: tuple[int, ...]

@@ -9,11 +9,11 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tfpkg.core.errors import DamagedBinaryError, OmittedBytesError
+from tfpkg.core.record import plain_record
 from tfpkg.core.text import decode
 from tfpkg.model.macho import Dylib
 from tfpkg.platforms.macos.macho.magic import FAT_MAGIC, FAT_MAGIC_64, MAGIC, MAX_SLICES
@@ -52,7 +52,7 @@ _MAX_COMMAND_BYTES = 4 << 20
 _CHUNK = 4 << 20
 
 
-@dataclass(frozen=True)
+@plain_record
 class LoadCommand:
     kind: int
     offset: int
@@ -76,7 +76,7 @@ class LoadCommand:
         return decode(self.data[start:end])
 
 
-@dataclass(frozen=True)
+@plain_record
 class MachSection:
     segment: str
     name: str
@@ -98,7 +98,7 @@ class MachSection:
         return self.flags & 0xFF == _C_STRINGS
 
 
-@dataclass(frozen=True)
+@plain_record
 class MachSegment:
     name: str
     address: int
@@ -109,7 +109,7 @@ class MachSegment:
     command: LoadCommand
 
 
-@dataclass(frozen=True)
+@plain_record
 class BuildVersion:
     platform: int
     minos: tuple[int, ...]
@@ -136,7 +136,7 @@ class MachFile:
             yield cls(stream.fileno())
 
 
-@dataclass(frozen=True)
+@plain_record
 class FilePart:
     """A range of a file. Any read outside it raises DamagedBinaryError."""
 
