@@ -236,6 +236,11 @@ def test_a_missing_baseline_says_how_to_make_one(baseline):
         apply_baseline(report_of(), baseline)
 
 
+def test_a_dylibs_numbers_may_change():
+    paths = ("lib/libop.1.dylib", "lib/libop.2.4.dylib", "lib/libop.*.dylib")
+    assert set(map(stable_path, paths)) == {"lib/libop.*.dylib"}
+
+
 pieces = ["/", "-", "_", ".", ".so", "1", "23", "a34b3233", "py3", "cp", "tmp", "h", "t", "rc", "+"]
 
 

@@ -23,6 +23,7 @@ _MASKS = [
         (r"(?<=python)\d\.\d+t", "*"),  # A free-threaded Python's folder.
         (r"\.so(\.\d+)+", ".so.*"),
         (r"(?<!\d)\d+(\.\d+)+(\.?(a|b|rc|dev|post)\d+)*(\+[0-9a-z]+)?", "*"),  # A version.
+        (r"\.\d+\.dylib", ".*.dylib"),  # A single number, which the mask above leaves.
         (r"\d{8,}", "*"),  # A date or a time.
     ]
 ]
