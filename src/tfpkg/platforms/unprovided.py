@@ -138,10 +138,12 @@ class UnprovidedDependencies:
             return False
         return self._framework.owns_symbol(symbol) or _BUNDLED_NAMESPACES.search(symbol) is not None
 
-    @property
+    @cached_property
     def _is_complete(self) -> bool:
-        """Whether only installed environments were given, so that no framework is still to come."""
-        return all(package.installed for package in self._prefix.packages)
+        """Whether no framework is still to come: only environments were given, or one lists it."""
+        packages = self._prefix.packages
+        listed = (each.metadata.name for package in packages for each in package.distributions)
+        return all(p.installed for p in packages) or any(map(self._framework.owns_package, listed))
 
     @cached_property
     def _frameworks_abseil(self) -> str | None:
