@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from functools import cache
@@ -64,4 +63,6 @@ def profile_of(framework: Importable) -> Profile:
 
 @cache
 def _read(path: Path) -> Profile:
+    import tomllib  # Only --load needs it.
+
     return Profile(**tomllib.loads(path.read_text(encoding="utf-8")))
