@@ -55,6 +55,7 @@ REGISTRY = Registry(
         exec_stack.CHECK,
         build_paths.CHECK,
         gpu_code.CHECK,
+        gpu_code.ON_MACOS,
         xla_search.CHECK,
         cuda_libraries.CHECK,
         flags_check.CHECK,

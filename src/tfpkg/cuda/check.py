@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tfpkg.auditing.base import Audit, Check, LinkedBinary
 from tfpkg.auditing.cures import is_for_user
-from tfpkg.core.findings import Finding, Rank, Result, Rule, Severity
+from tfpkg.core.findings import Finding, Rank, Remark, Result, Rule, Severity
 from tfpkg.core.text import some
 from tfpkg.cuda.fatbin import describe_images, describe_targets
 from tfpkg.cuda.gpus import driver_compiles, first_toolkit_for, toolkit_of_ptx
@@ -259,3 +259,11 @@ CHECK = Check(
     platforms=("linux",),
     whole=True,
 )
+
+
+def _no_cuda(audit: Audit) -> Iterator[Result]:
+    if audit.conditions.gpus:
+        yield Remark("--gpu plays no part for macOS, which has no CUDA")
+
+
+ON_MACOS = Check(rules=(), run=_no_cuda, platforms=("macos",))

@@ -54,3 +54,10 @@ def test_a_conda_package_is_held_to_its_bound(built, tmp_path, binary, depends, 
 
 def test_a_bare_library_promises_nothing_and_that_is_said(built):
     assert "os-version" in [skip.rule for skip in tfpkg.audit(built["13.3"]).targets[0].skipped]
+
+
+def test_a_gpu_is_said_to_play_no_part(built, tmp_path):
+    wheel = make_macos_wheel(tmp_path, {"demo/op.so": built["11.0"]})
+    [report] = tfpkg.audit(wheel, gpu="8.0").targets
+    assert "--gpu plays no part for macOS, which has no CUDA" in report.remarks
+    assert "gpu-no-kernels" in report.not_applicable
