@@ -1,5 +1,7 @@
 """Released wheels, and conda-forge itself."""
 
+import re
+
 import pytest
 
 import tfpkg
@@ -27,6 +29,9 @@ def test_the_corpus_agrees_with_the_real_loader(scheduler, tmp_path, output):
 def test_horovod_is_judged_on_the_builds_that_its_constraint_and_python_admit(output):
     report = tfpkg.sweep("conda-forge", output, match="horovod 0.28.1 cpu_mpi_mpich_hb1e96b0_3")
     found = lines(output)
-    assert found and all("tensorflow-base-2.15.0-cpu_py39" in r["framework"] for r in found)
-    assert "ok" in {line["verdict"] for line in found}
+    admitted = re.compile(r"(tensorflow-base)-2\.15\.0-cpu_py39|(pytorch)-2\.1\.\d-cpu_\w+_py39")
+    builds = [admitted.match(line["framework"]) for line in found]
+    assert all(builds)
+    working = {b[1] or b[2] for b, r in zip(builds, found, strict=True) if r["verdict"] == "ok"}
+    assert working == {"tensorflow-base", "pytorch"}
     assert report.plan.packages == 1
