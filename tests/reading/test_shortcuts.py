@@ -8,7 +8,9 @@ import pytest
 
 from support.build import make_conda
 from support.reading import BARE_REQUEST, library, read
+from tfpkg.cuda import fatbin
 from tfpkg.reading.read import read_library, read_package
+from tfpkg.reading.sparse_copy import spool
 
 NAMES = ["a.h", "x/a.h", "xa.h", "b/c.h", "x/b/c.h", "b/c/d.h"]
 
@@ -34,3 +36,12 @@ def test_of_a_library_that_is_only_linked_to_little_more_than_the_tables_is_read
     before = bytes_read()
     assert read_library(path, BARE_REQUEST) == in_full
     assert bytes_read() - before < padding / 4
+
+
+@pytest.mark.parametrize(("magic", "is_whole"), [(b"\x7fELF", False), (b"\xcf\xfa\xed\xfe", True)])
+def test_only_an_elf_file_is_copied_without_its_kernels(magic, is_whole):
+    kernel = b"k" * 2 * fatbin.MAX_OPENED_IMAGE
+    entry = fatbin.ENTRY.pack(2, fatbin.ENTRY.size, len(kernel), 0, 0, 0, 80, 0, 0) + kernel
+    data = magic + fatbin.CONTAINER.pack(fatbin.MAGIC, len(entry)) + entry
+    with spool(iter([data])) as copy:
+        assert (copy.read() == data) is is_whole

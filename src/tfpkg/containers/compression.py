@@ -34,7 +34,10 @@ else:
 
 _IsalError = cast(type[Exception], igzip_lib.IsalError)
 _PIECE = 256 << 10
-"""Decompressing into pieces that fit the processor's cache is a quarter faster than into 1 MB."""
+"""Decompressing into pieces that fit the processor's cache is a quarter faster than into 1 MB.
+
+A zip file's members gain more from fewer hand-overs between threads, so they get a whole CHUNK.
+"""
 _CHUNKS_AHEAD = 64
 _FREE_STREAMS, _MIN_AVERAGE_STREAM = 16, 64 << 10
 _PARALLEL_BZIP2_FROM = 1 << 20
@@ -87,7 +90,7 @@ def read_range(descriptor: int, offset: int, size: int) -> Iterator[bytes]:
 
 
 def inflate(source: Iterable[bytes]) -> Iterator[bytes]:
-    return _decompress(source, igzip_lib.IgzipDecompressor, "deflate")
+    return _decompress(source, igzip_lib.IgzipDecompressor, "deflate", piece=CHUNK)
 
 
 def unzstd(source: Iterable[bytes], padding: bytes = b"") -> Iterator[bytes]:
@@ -136,9 +139,9 @@ def read_bzip2_file(path: Path, consumed: Callable[[int], None]) -> Generator[by
             yield from unbzip2(read_range(stream.fileno(), 0, size))
 
 
-def read_ahead(source: Iterator[bytes]) -> Generator[bytes]:
+def read_ahead(source: Iterator[bytes], chunks: int = _CHUNKS_AHEAD) -> Generator[bytes]:
     """Runs `source` in a thread, ahead of the consumer. Closing the generator stops the thread."""
-    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(_CHUNKS_AHEAD)
+    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(chunks)
     abandoned = threading.Event()
 
     def produce() -> None:
@@ -161,7 +164,7 @@ def read_ahead(source: Iterator[bytes]) -> Generator[bytes]:
     finally:
         abandoned.set()
         with suppress(queue.Empty):
-            for _ in range(_CHUNKS_AHEAD):
+            for _ in range(chunks):
                 ready.get_nowait()
         if not sys.is_finalizing():
             producer.join()
@@ -230,7 +233,11 @@ def bzip2(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _decompress(
-    source: Iterable[bytes], start: Callable[[], Decompressor], method: str, padding: bytes = b""
+    source: Iterable[bytes],
+    start: Callable[[], Decompressor],
+    method: str,
+    padding: bytes = b"",
+    piece: int = _PIECE,
 ) -> Iterator[bytes]:
     """Decompresses one stream, or several in a row, as parallel compressors write them.
 
@@ -246,7 +253,7 @@ def _decompress(
                     stream, streams = start(), streams + 1
                     if streams > _FREE_STREAMS + size // _MIN_AVERAGE_STREAM:
                         raise InputError(f"its {method} data is cut into too many tiny streams")
-                if chunk := stream.decompress(data, _PIECE):
+                if chunk := stream.decompress(data, piece):
                     size += len(chunk)
                     yield chunk
                 data = stream.unused_data if stream.eof else b""

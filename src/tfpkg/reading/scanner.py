@@ -40,6 +40,7 @@ from tfpkg.reading.sparse_copy import NOTHING, large_code, spool
 
 _OWN_THREAD_FROM = CHUNK
 _READ_AHEAD_FROM = 64 * CHUNK
+_CHUNKS_AHEAD = 24
 _MAX_THREADS = 4
 _CORES_FOR_LARGEST = 2
 """One decompresses it, and one hashes and writes it."""
@@ -102,7 +103,7 @@ class Scanner:
         elif member.link is not None:
             scanned = self.scanned[member.link]
         elif overlap:
-            with closing(read_ahead(member.chunks())) as chunks:
+            with closing(read_ahead(member.chunks(), _CHUNKS_AHEAD)) as chunks:
                 scanned = self._scan(member, chunks)
         else:
             scanned = self._scan(member, member.chunks())

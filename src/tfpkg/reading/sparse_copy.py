@@ -11,6 +11,7 @@ import struct
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import IO
 
 import stringzilla
@@ -75,14 +76,19 @@ def sparse_parts(chunks: Iterable[bytes], omitted: range) -> Iterator[memoryview
 
 
 def spool(chunks: Iterator[bytes], omitted: range = NOTHING) -> IO[bytes]:
-    """Writes a sparse copy to a temporary file, which the caller closes.
+    """Writes a copy to a temporary file, which the caller closes. That of an ELF file is sparse.
 
     The file has no name, so that not even a kill can leave it behind.
     """
+    head = next(chunks, b"")
+    whole = chain((head,), chunks)
+    # A Mach-O file's signature covers every byte, its GPU kernels included.
+    is_elf = head.startswith(MAGIC)
+    parts = sparse_parts(whole, omitted) if is_elf else (memoryview(chunk) for chunk in whole)
     with ExitStack() as on_failure:
         with _writing():
             file = on_failure.enter_context(tempfile.TemporaryFile(prefix="tfpkg-", buffering=0))
-        for part in sparse_parts(chunks, omitted):
+        for part in parts:
             with _writing():
                 _append(file, part)
         with _writing():
