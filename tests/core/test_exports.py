@@ -40,3 +40,11 @@ def test_a_large_table_is_mapped_and_outlives_its_entry(tmp_path):
     assert type(mapped.names.obj).__name__ == "mmap"
     assert f"_ZN049999{'x' * 100}" in mapped and "_ZN049999" not in mapped
     assert pickle.loads(pickle.dumps(mapped)) == exports
+
+
+def test_many_names_that_start_alike_are_not_each_searched_for():
+    names = {f"{'x' * module.HEAD}{number}" for number in range(20_000)}
+    exports = Exports.of(name.encode() for name in names)
+    with patch.object(module.stringzilla, "contains", wraps=module.stringzilla.contains) as search:
+        assert exports.among(names | {"absent"}) == names
+    assert search.call_count < 1000

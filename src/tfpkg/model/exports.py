@@ -24,6 +24,15 @@ HEAD = 32
 """How many bytes a group's names share. Sorting whole names would cost five times as much."""
 EARLY = 26
 _FEW = 2000
+_COST_OF_A_LOOKUP, _COST_OF_PARSING = 4000, 20
+"""Roughly, in bytes that could be searched in that time: for each name, and for each byte."""
+
+
+class _Lookups:
+    def __init__(self) -> None:
+        self.asked: set[str] = set()
+        self.found: set[str] = set()
+        self.searched = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,11 +78,13 @@ class Exports:
         return iter(self.text().split("\0") if self.count else ())
 
     def __contains__(self, name: str) -> bool:
-        if self.count <= _FEW:
+        if self._prefers_set:
             return name in self._all
         spelled = encode(name)
-        group = self._first_from(spelled[:HEAD])
-        return bool(stringzilla.contains(self._groups(group, group + 1), b"\0%b\0" % spelled))
+        first = self._first_from(spelled[:HEAD])
+        group = self._groups(first, first + 1)
+        self._lookups.searched += len(group) + _COST_OF_A_LOOKUP
+        return bool(stringzilla.contains(group, b"\0%b\0" % spelled))
 
     def text(self) -> str:
         """All the names, joined by NUL."""
@@ -81,13 +92,13 @@ class Exports:
 
     def among(self, names: Set[str]) -> Set[str]:
         """Those of the names that are exported."""
-        if self.count <= _FEW:
+        if self._prefers_set:
             return self._all & names
-        asked, found = self._answers
-        new = names - asked
-        found.update(filter(self.__contains__, new))
-        asked.update(new)
-        return found & names
+        lookups = self._lookups
+        new = names - lookups.asked
+        lookups.found.update(filter(self.__contains__, new))
+        lookups.asked.update(new)
+        return lookups.found & names
 
     def starting(self, start: str) -> Iterator[str]:
         spelled = encode(start)
@@ -130,9 +141,17 @@ class Exports:
         return frozenset(self)
 
     @cached_property
-    def _answers(self) -> tuple[set[str], set[str]]:
-        """The names that were asked for, and those of them that are there."""
-        return set(), set()
+    def _lookups(self) -> _Lookups:
+        return _Lookups()
+
+    @property
+    def _prefers_set(self) -> bool:
+        """Once searching has cost as much as a set of all the names does, that is made.
+
+        Otherwise many look-ups among names that all start alike would take quadratic time.
+        """
+        cost_of_set = len(self.names) * _COST_OF_PARSING + self.count * _COST_OF_A_LOOKUP
+        return self.count <= _FEW or self._lookups.searched > cost_of_set
 
 
 def _names_with(fragment: bytes, names: memoryview) -> Iterator[str]:
