@@ -26,7 +26,7 @@ def search_paths(path: Path) -> list[list[str]]:
     with path.open("rb") as stream:  # LIEF can't open a name that isn't UTF-8.
         is_elf = os.pread(stream.fileno(), 4, 0) == b"\x7fELF"
         found = _of_elf(f"/dev/fd/{stream.fileno()}") if is_elf else _of_macho(stream.fileno())
-    if found is None:
+    if not found:
         raise ValueError("it can't be parsed")
     return found
 
