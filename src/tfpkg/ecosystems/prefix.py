@@ -154,6 +154,14 @@ class Prefix:
         """The package that put the file there, and the file's path in it."""
         return self._files.get(self.resolve(location) or "")
 
+    def relocated(self, entry: str, location: str) -> str | None:
+        """What conda makes of a path in the file at `location`, if it starts at the placeholder."""
+        package, path = self.source(location) or (None, "")
+        placeholder = package.files[path].placeholder if package else None
+        if placeholder and f"{entry}/".startswith(f"{placeholder.prefix}/"):
+            return self.root + entry.removeprefix(placeholder.prefix)
+        return None
+
     def owner(self, location: str) -> Package | None:
         source = self.source(location)
         return source[0] if source else None

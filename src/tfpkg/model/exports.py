@@ -21,8 +21,9 @@ from tfpkg.core.cache_entry import Blob
 from tfpkg.core.text import decode, encode
 
 HEAD = 32
-"""How many bytes a group's names share. Sorting whole names would cost five times as much."""
+"""How many bytes a group's names share. Sorting whole names would slow a cold reading."""
 EARLY = 26
+"""A fragment that starts by this byte shows enough of itself in a head to be found there."""
 _FEW = 2000
 _COST_OF_A_LOOKUP, _COST_OF_PARSING = 4000, 20
 """Roughly, in bytes that could be searched in that time: for each name, and for each byte."""

@@ -56,6 +56,3 @@ class MachO:
     slices: tuple[Slice, ...]
     """Those for macOS on arm64 or x86-64. The first is the one that its `Binary` describes."""
     is_fat: bool = False
-
-    def slice_for(self, machine: str) -> Slice | None:
-        return next((each for each in self.slices if each.machine == machine), None)

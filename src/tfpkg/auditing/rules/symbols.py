@@ -93,13 +93,13 @@ def _unchecked(audit: Audit) -> Iterator[Result]:
     others = [linked for linked in audit.binaries if not linked.unchecked]
     undecided = [b for b in others if b.link.unknown_symbols or b.link.unknown_libraries]
     if flat := [linked for linked in undecided if _lacks_only_flat_names(audit, linked)]:
-        prefix = audit.platform.symbol_prefix
+        prefix, paths = audit.platform.symbol_prefix, {linked.path for linked in flat}
         names = some(prefix + symbol.name for b in flat for symbol in b.link.unknown_symbols)
         yield SYMBOL_UNDEFINED.skip(
             f"{some(posixpath.basename(b.path) for b in flat)}: no library is named for {names}, "
             "so macOS or a library that is opened earlier must have it; link that library"
         )
-        undecided = [linked for linked in undecided if not _lacks_only_flat_names(audit, linked)]
+        undecided = [linked for linked in undecided if linked.path not in paths]
     if not undecided:
         return
     wanted = "packages that weren't given"

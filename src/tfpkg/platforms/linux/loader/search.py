@@ -47,10 +47,8 @@ def entry_location(prefix: Prefix, entry: str, location: str) -> str | None:
 def _location(prefix: Prefix, entry: str, location: str) -> str | None:
     if is_anchored(entry):
         return expand(entry, location)
-    package, path = prefix.source(location) or (None, "")
-    placeholder = package.files[path].placeholder if package else None
-    if placeholder and f"{entry}/".startswith(f"{placeholder.prefix}/"):
-        return prefix.root + entry.removeprefix(placeholder.prefix)
+    if relocated := prefix.relocated(entry, location):
+        return relocated
     return entry if prefix.installed and entry.startswith("/") else None
 
 

@@ -49,10 +49,8 @@ def python_location(prefix: Prefix) -> str | None:
 
 
 def _absolute(prefix: Prefix, entry: str, location: str) -> str | None:
-    package, path = prefix.source(location) or (None, "")
-    placeholder = package.files[path].placeholder if package else None
-    if placeholder and f"{entry}/".startswith(f"{placeholder.prefix}/"):
-        return prefix.root + entry.removeprefix(placeholder.prefix)
+    if relocated := prefix.relocated(entry, location):
+        return relocated
     is_known = prefix.installed or is_system_path(f"{entry}/x")
     return entry if is_known and entry.startswith("/") else None
 
