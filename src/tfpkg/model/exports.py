@@ -1,18 +1,18 @@
 """The names that a binary exports, in a form that is searched without being parsed.
 
-TensorFlow exports 400,000 names in 90 MB, and an op asks for a few hundred of them. So names that
-start alike lie together, and a look-up reads only that group, straight from the cache's file.
+TensorFlow exports 400,000 names in 90 MB, and an op asks for a few hundred of them. So they are sorted,
+and a look-up reads only the group of those that start alike, straight from the cache's file.
 """
 
 from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, count
+from operator import add, itemgetter
 from typing import Any
 
 import stringzilla
@@ -21,7 +21,7 @@ from tfpkg.core.cache_entry import Blob
 from tfpkg.core.text import decode, encode
 
 HEAD = 32
-"""How many bytes a group's names share. Sorting whole names would slow a cold reading."""
+"""How many bytes a group's names share."""
 EARLY = 26
 """A fragment that starts by this byte shows enough of itself in a head to be found there."""
 _FEW = 2000
@@ -44,26 +44,17 @@ class Exports:
     offsets: Blob
     """Where the NUL before each group lies in `names`, and then the last NUL, as 32-bit numbers."""
     names: Blob
-    """Every name, between NULs."""
+    """Every name in order, between NULs."""
 
     @classmethod
     def of(cls, names: Iterable[bytes]) -> Exports:
-        groups: dict[bytes, bytearray] = defaultdict(bytearray)
-        for name in names:
-            name += b"\0"
-            groups[name[:HEAD]] += name
-        return cls.of_groups(groups)
-
-    @classmethod
-    def of_groups(cls, groups: dict[bytes, bytearray]) -> Exports:
-        """Takes the names, each with its NUL, by their first HEAD bytes. It empties `groups`."""
-        heads = sorted(groups)
-        offsets = array("I", accumulate((len(groups[head]) for head in heads), initial=0))
-        names = bytearray(1)
-        for head in heads:
-            names += groups.pop(head)
-        padded = b"".join([head.ljust(HEAD + 1, b"\0") for head in heads])
-        return cls(stringzilla.count(names, b"\0") - 1, padded, offsets.tobytes(), names)
+        ordered = sorted(names)
+        nuls = map(add, accumulate(map(len, ordered)), count(1))
+        # Each head keeps the NUL after its last name.
+        ends = dict(zip(map(itemgetter(slice(HEAD)), ordered), nuls, strict=True))
+        heads = b"".join([head.ljust(HEAD + 1, b"\0") for head in ends])
+        offsets = array("I", [0, *ends.values()]).tobytes()
+        return cls(len(ordered), heads, offsets, b"\0".join([b"", *ordered, b""]) if ends else b"\0")
 
     def __reduce__(self) -> tuple[Any, ...]:
         blobs = self.heads, self.offsets, self.names

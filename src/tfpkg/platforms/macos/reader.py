@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
@@ -16,7 +15,7 @@ from tfpkg.core.forking import meanwhile
 from tfpkg.core.text import decode, encode
 from tfpkg.model.binary import Binary, Dynamic, Foreign, Imports
 from tfpkg.model.build_path import PathScan
-from tfpkg.model.exports import HEAD, Exports
+from tfpkg.model.exports import Exports
 from tfpkg.model.macho import DEBUG_DATA, MAIN_EXECUTABLE, OBJECT_FILE, MachO, Slice
 from tfpkg.platforms.macos.macho import file as mach
 from tfpkg.platforms.macos.macho.exports import read_exports
@@ -149,19 +148,17 @@ def _symbols(image: MachImage) -> tuple[list[Import], Exports, dict[str, tuple[i
     # dyld looks up an image's own weak definitions too, and then finds at least those.
     sought_anywhere = {name for ordinal, name in imports if ordinal <= 0}
     own: set[bytes] = set()
-    groups: dict[bytes, bytearray] = defaultdict(bytearray)
-    reexports = {}
+    defined, reexports = [], {}
     for name, source in read_exports(image):
         if source is None:
-            stored = name.removeprefix(b"_") + b"\0"
-            groups[stored[:HEAD]] += stored
+            defined.append(name.removeprefix(b"_"))
             if sought_anywhere and name in sought_anywhere:
                 own.add(name)
         # Apple's linker also lists undefined names, with no library. A look-up of those fails.
         elif 0 < source[0] <= len(image.dylibs):
             reexports[_neutral(name)] = source[0], _neutral(source[1])
     imports = [(n, name) for n, name in imports if n > 0 or n == MAIN_EXECUTABLE or name not in own]
-    return imports, Exports.of_groups(groups), reexports
+    return imports, Exports.of(defined), reexports
 
 
 def _neutral(name: bytes) -> str:

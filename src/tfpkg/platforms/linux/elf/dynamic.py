@@ -12,7 +12,7 @@ from itertools import compress, count, repeat
 from tfpkg.core.errors import DamagedBinaryError
 from tfpkg.core.text import decode
 from tfpkg.model.binary import Dynamic, Imports, VersionNeed
-from tfpkg.model.exports import HEAD, Exports
+from tfpkg.model.exports import Exports
 from tfpkg.platforms.linux.elf import tables as dt
 from tfpkg.platforms.linux.elf.file import (
     MAX_TABLE_BYTES,
@@ -86,7 +86,7 @@ def _imports(
     # Of the symbols that TensorFlow looks up, it defines all but a few thousand itself.
     lacking = {*compress(count(), _flags(symbols, _SECTION_AT, _IS_ZERO)), *tables.copied}
     undefined: dict[tuple[int, bool], list[str]] = defaultdict(list)
-    for index in sorted(tables.relocated.keys() & lacking, key=tables.relocated.__getitem__):
+    for index in filter(lacking.__contains__, tables.relocated):
         at, info, _, section, _, _ = dt.SYMBOL.unpack_from(symbols, index * dt.SYMBOL.size)
         if info >> 4 not in (_STB_LOCAL, _STB_WEAK) and (not section or index in tables.copied):
             name = strings[at : strings.find(0, at)]
@@ -104,25 +104,23 @@ def _imports(
 def _exports(
     tables: Tables, versions: Sequence[int], definitions: dict[int, str]
 ) -> dict[str, Exports]:
-    symbols, strings, budget = tables.symbols, tables.strings, MAX_TABLE_BYTES
-    starts = memoryview(symbols).cast("I")[:: dt.SYMBOL.size // 4]
-    defined: dict[int, dict[bytes, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
-    find = strings.find
-    for at, version in compress(
-        zip(starts, versions or repeat(1), strict=False), _exported(symbols)
-    ):
-        name = strings[at : find(0, at) + 1]
-        if (budget := budget - len(name)) < 0:
-            raise _too_many_names()
-        defined[version][name[:HEAD]] += name
-    by_key: dict[str, dict[bytes, bytearray]] = {}
-    for version, groups in defined.items():
+    starts = memoryview(tables.symbols).cast("I")[:: dt.SYMBOL.size // 4]
+    rows = zip(starts, versions or repeat(1), strict=False)
+    by_version: dict[int, list[int]] = defaultdict(list)
+    for at, version in compress(rows, _exported(tables.symbols)):
+        by_version[version].append(at)
+    by_key: dict[str, list[bytes]] = defaultdict(list)
+    strings, find, budget = tables.strings, tables.strings.find, MAX_TABLE_BYTES
+    for version, places in by_version.items():
         label = definitions.get(version & ~_NON_DEFAULT, "")
-        key = f"@{label}" if label and version & _NON_DEFAULT else label
-        if (merged := by_key.setdefault(key, groups)) is not groups:
-            for head, group in groups.items():
-                merged[head] += group
-    return {key: Exports.of_groups(groups) for key, groups in by_key.items()}
+        names = by_key[f"@{label}" if label and version & _NON_DEFAULT else label]
+        # Symbols are in the order of their hashes, and jumping about in 44 MB of names is slow.
+        for at in sorted(places):
+            end = find(0, at)
+            if (budget := budget - (end - at + 1)) < 0:
+                raise _too_many_names()
+            names.append(strings[at:end])
+    return {key: Exports.of(names) for key, names in by_key.items()}
 
 
 def _exported(symbols: bytes) -> bytes:

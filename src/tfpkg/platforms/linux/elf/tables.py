@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, KeysView
 from itertools import compress, islice
 
 from tfpkg.core.errors import DamagedBinaryError
@@ -61,8 +61,8 @@ class Tables:
     symbol_versions: bytes
     version_needs: tuple[SymbolVersion, ...]
     version_definitions: tuple[SymbolVersion, ...]
-    relocated: dict[int, int]
-    """Maps each relocated symbol's index to its place in lookup order. No others are looked up."""
+    relocated: KeysView[int]
+    """The indices of the relocated symbols, in the order of look-up. No others are looked up."""
     copied: frozenset[int]
     """The symbols of copy relocations: a program defines them, but fills them from a library."""
     initial_exec: frozenset[int]
@@ -81,7 +81,9 @@ def read_tables(elf: ElfFile) -> Tables:
     names += (name for version in (*needs, *definitions) for name in version.strings)
 
     relocated, copied, initial_exec = _relocated_symbols(elf, tags)
-    count = max(_hashed_symbol_count(elf, tags), max(relocated, default=0) + 1)
+    if (last := max(relocated, default=0)) > MAX_SYMBOLS:
+        raise _no_such_symbol()
+    count = max(_hashed_symbol_count(elf, tags), last + 1)
     if count > MAX_SYMBOLS:
         raise DamagedBinaryError(f"it has more symbols than the limit of {MAX_SYMBOLS:,}")
     versions = b""
@@ -180,7 +182,7 @@ def _chain(elf: ElfFile, record: struct.Struct, at: int) -> Iterator[tuple[int, 
 
 def _relocated_symbols(
     elf: ElfFile, tags: dict[int, int]
-) -> tuple[dict[int, int], frozenset[int], frozenset[int]]:
+) -> tuple[KeysView[int], frozenset[int], frozenset[int]]:
     indices: dict[int, None] = {}
     copied: set[int] = set()
     initial_exec: set[int] = set()
@@ -201,10 +203,13 @@ def _relocated_symbols(
             indices.update(dict.fromkeys(memoryview(chunk).cast("I")[3::6]))
             copied.update(_symbols_of_kind(chunk, copy))
             initial_exec.update(_symbols_of_kind(chunk, _INITIAL_EXEC_RELOCATIONS.get(elf.machine)))
-            if max(indices) > MAX_SYMBOLS:
-                raise DamagedBinaryError("a relocation names a symbol that doesn't exist")
-    places = dict(zip(indices, range(len(indices)), strict=True))
-    return places, frozenset(copied), frozenset(initial_exec)
+            if len(indices) > MAX_SYMBOLS:
+                raise _no_such_symbol()
+    return indices.keys(), frozenset(copied), frozenset(initial_exec)
+
+
+def _no_such_symbol() -> DamagedBinaryError:
+    return DamagedBinaryError("a relocation names a symbol that doesn't exist")
 
 
 def _symbols_of_kind(relocations: bytes, kind: int | None) -> Iterable[int]:
