@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 import tarfile
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -221,7 +222,8 @@ def _next_header(cursor: _Cursor, needs_end_mark: bool) -> tuple[bytes, dict[byt
 
 def _is_header(block: bytes) -> bool:
     checksum = block[_CHECKSUM]
-    total = sum(block.translate(None, b"\0"))  # Most of a header is zeros.
+    # Adler-32's lower half is the sum of the bytes, if they are no more than 256.
+    total = (zlib.adler32(block[:256], 0) & 0xFFFF) + (zlib.adler32(block[256:], 0) & 0xFFFF)
     try:
         return len(block) == BLOCK and _number(checksum) == total - sum(checksum) + _AS_BLANKS
     except InputError:

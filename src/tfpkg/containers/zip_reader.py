@@ -19,7 +19,7 @@ from tfpkg.containers import compression
 from tfpkg.core import limits
 from tfpkg.core.errors import InputError
 from tfpkg.core.record import plain_record
-from tfpkg.core.text import decode
+from tfpkg.core.text import decode, encode
 from tfpkg.model.members import DamagedMemberError
 
 _END = struct.Struct("<4s6xHIIH")
@@ -103,13 +103,12 @@ class ZipReader:
         return compression.read_range(self._descriptor, self._start_of(entry), entry.packed_size)
 
     def _start_of(self, entry: ZipEntry) -> int:
-        magic, name_size, extra_size = _LOCAL_HEADER.unpack(
-            self._read(entry.offset, _LOCAL_HEADER.size)
-        )
-        name_at = entry.offset + _LOCAL_HEADER.size
-        if magic != b"PK\3\4" or decode(self._read(name_at, name_size)) != entry.name:
+        name = encode(entry.name)
+        header = self._read(entry.offset, _LOCAL_HEADER.size + len(name))
+        magic, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
+        if magic != b"PK\3\4" or name_size != len(name) or not header.endswith(name):
             raise InputError("its header disagrees with the zip directory")
-        return int(name_at + name_size + extra_size)
+        return int(entry.offset + len(header) + extra_size)
 
     def _read(self, offset: int, size: int) -> bytes:
         if offset < 0 or offset + size > self.size:

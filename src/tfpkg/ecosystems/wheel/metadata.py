@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import csv
 import hashlib
 import io
@@ -28,6 +28,7 @@ _FOLD = re.compile(r"\r?\n(?=[ \t])")
 _CPYTHON_TAG = re.compile(r"[cp]p(\d)(\d{1,3})")
 _TAGS_IN_NAME = re.compile(r"(?:[^-]+-){4,5}((?:manylinux|musllinux|macosx)[\w.]+)\.whl")
 
+_SIZE = re.compile(r"[0-9]{0,20}")
 _HASHES = {
     name: hashlib.new(name, usedforsecurity=False).digest_size
     for name in hashlib.algorithms_guaranteed
@@ -178,7 +179,7 @@ def _read_record(data: bytes, source: str) -> tuple[dict[str, Listed], str | Non
             limits.check_member_count(reader.line_num)
             if not row or row[0].endswith("/"):
                 continue
-            if len(row) < 3 or not re.fullmatch(r"[0-9]{0,20}", row[-1]):
+            if len(row) < 3 or not _SIZE.fullmatch(row[-1]):
                 flaw = flaw or f"its line {reader.line_num} is no path, hash and size"
                 rows[clean_name(row[0])] = Listed()
                 continue
@@ -200,5 +201,5 @@ def _listed(size: int | None, field: str) -> Listed:
     # Some tools write hexadecimal, against the specification.
     if len(digest) != 2 * _HASHES[algorithm]:
         with suppress(ValueError):
-            digest = base64.urlsafe_b64decode(digest + "==").hex()
+            digest = binascii.a2b_base64(digest.replace("-", "+").replace("_", "/") + "==").hex()
     return Listed(size, digest.lower() or field, algorithm=algorithm)
