@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
+import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,7 +32,7 @@ from tfpkg.reading.pool import SMALL_JOB_BYTES
 
 log = get_logger(__name__)
 
-_NEAR_THE_END = 0.98
+_HASHING_NICENESS = 10
 _large_streams = threading.BoundedSemaphore(2)
 """Limits how many large archives are streamed at once.
 
@@ -58,29 +60,26 @@ def read_archive(
     if cache is None:
         return scan(path, container, request, progress).package
     before, size = stamp([path], trusting=True), path.stat().st_size
-    with ThreadPoolExecutor(1, "tfpkg-hash") as thread:
-        hashing = functools.cache(lambda: thread.submit(content_hash, path, cache))
-
-        def hash_near_the_end(label: str, done: int, total: int) -> None:
-            progress(label, done, total)
-            # Decompression has finished, so its core can hash while the last library is analysed.
-            if done > total * _NEAR_THE_END:
-                hashing()
-
-        if container.random_access:
-            hashing()  # A zip file leaves a core free at the start, while its members are listed.
-        # The hash is worth waiting for only if an archive of this size was read before.
-        if cache.load(SizeSeen, size) and (
-            package := cache.load(Package, hashing().result(), request)
-        ):
-            log.debug("%s has the hash of an archive that is in the cache", path)
-            return package
-        reading = scan(path, container, request, hash_near_the_end)
-        sha256 = hashing()
+    # The hash is worth waiting for only if an archive of this size was read before.
+    if cache.load(SizeSeen, size) and (
+        package := cache.load(Package, content_hash(path, cache), request)
+    ):
+        log.debug("%s has the hash of an archive that is in the cache", path)
+        return package
+    with ThreadPoolExecutor(1, "tfpkg-hash", _give_way) as thread:
+        sha256 = thread.submit(content_hash, path, cache)
+        reading = scan(path, container, request, progress)
     if reading.repeatable and stamp([path], trusting=True) == before:
         cache.store(reading.package, sha256.result(), request)
         cache.store(SizeSeen(), size)
     return reading.package
+
+
+def _give_way() -> None:
+    """Lets this thread fill the gaps that decompression leaves, instead of competing with it."""
+    if sys.platform == "linux":  # Elsewhere the whole process would give way.
+        with suppress(OSError):
+            os.nice(_HASHING_NICENESS)
 
 
 def _scan_stream(

@@ -151,7 +151,7 @@ class BinaryReaderPool:
             if not self._idle:
                 self._start_worker()
             worker = self._idle.pop()
-        analysis = worker.analyse(file.fileno(), omitted)
+        analysis = worker.analyse(file, omitted)
         if analysis.crashed:
             worker.kill()
         else:

@@ -16,9 +16,11 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from dataclasses import replace
+from typing import IO
 
 from tfpkg.core.forking import allow_forks
 from tfpkg.reading.base import ScanRequest
@@ -50,12 +52,13 @@ class Worker:
                 process_group=0,  # Ctrl-C is the parent's to handle, and is no crash.
             )
 
-    def analyse(self, descriptor: int, omitted: range) -> Analysis:
-        """Analyses a file in the worker. After a `crashed` result, the worker is unusable."""
+    def analyse(self, file: IO[bytes], omitted: range) -> Analysis:
+        """Hands a file over to the worker. After a `crashed` result, the worker is unusable."""
+        request = _REQUEST.pack(omitted.start, omitted.stop)
         try:
-            socket.send_fds(
-                self._channel, [_REQUEST.pack(omitted.start, omitted.stop)], [descriptor]
-            )
+            # Freeing a large temporary file is slow, so the worker does it after its reply.
+            with file:
+                socket.send_fds(self._channel, [request], [file.fileno()])
             with self._channel.makefile("rb") as replies:
                 reply = pickle.load(replies)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -71,8 +74,9 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
+        """Ends the worker. The audit goes on while the system frees its memory."""
         self.kill()
-        self._process.wait()
+        threading.Thread(target=self._process.wait, name="tfpkg-reaper").start()
         self._channel.close()
 
     def _post_mortem(self) -> Analysis:
