@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from tfpkg.auditing.base import LinkedBinary
 from tfpkg.core.text import decode
@@ -30,6 +31,7 @@ def words(name: str) -> list[str]:
     return re.findall(rf"[a-z]{{{_SHORTEST_WORD},}}", name.lower())
 
 
+@lru_cache(maxsize=1024)
 def library_word(soname: str) -> str:
     """The word that says whose library it is: libmpi_cxx.so gives "mpi"."""
     return re.split(r"[-_.]", soname.removeprefix("lib").lower())[0].rstrip("0123456789")

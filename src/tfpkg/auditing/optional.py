@@ -45,9 +45,7 @@ class OptionalParts:
         lacking = frozenset[str]()
         if hosts:
             linked = self._link_again(linked, hosts, lacking)
-        if excuse := (
-            self._as_back_end(linked) or self._as_alternative(linked) or self._as_add_on(linked)
-        ):
+        if excuse := self._excuse(linked):
             lacking = frozenset(need.name for need in excuse[1])
             linked = replace(self._link_again(linked, hosts, lacking), optional=excuse[0])
         if self._prepared.may_be_launched(linked):
@@ -69,9 +67,14 @@ class OptionalParts:
             return replace(linked, link=_with_unknown(linked.link, symbols), optional=part)
         return linked
 
-    def _as_back_end(self, linked: LinkedBinary) -> _Excuse | None:
+    def _excuse(self, linked: LinkedBinary) -> _Excuse | None:
+        if not (needs := self._lacks(linked)):
+            return None
+        kinds = self._as_back_end, self._as_alternative, self._as_add_on
+        return next(filter(None, (kind(linked, needs) for kind in kinds)), None)
+
+    def _as_back_end(self, linked: LinkedBinary, needs: list[Missing]) -> _Excuse | None:
         """A back end lacks a library that an extra or a `constrains` entry would bring."""
-        needs = self._lacks(linked)
         absent = [
             each for each in self._package.optional_dependencies(linked) if not self._is_given(each)
         ]
@@ -93,9 +96,9 @@ class OptionalParts:
         # A back end's other libraries come with it, as libavutil does with libavcodec.
         return part, traced if is_op else needs
 
-    def _as_alternative(self, linked: LinkedBinary) -> _Excuse | None:
+    def _as_alternative(self, linked: LinkedBinary, lacking: list[Missing]) -> _Excuse | None:
         """Alternatives do the same work, each with another library or another version of one."""
-        needs = [n for n in self._lacks(linked) if not self._framework.owns_library(n.file_name)]
+        needs = [n for n in lacking if not self._framework.owns_library(n.file_name)]
         ours = set(linked.binary.dynamic.needed)
         # An extension is often named after the library that it wraps.
         libraries = (k.path for k in self._package.kin(linked) if k.role is not Role.EXTENSION)
@@ -119,14 +122,14 @@ class OptionalParts:
             kind="alternative", reason=f"{statement}; pass that with --against"
         ), own
 
-    def _as_add_on(self, linked: LinkedBinary) -> _Excuse | None:
+    def _as_add_on(self, linked: LinkedBinary, lacking: list[Missing]) -> _Excuse | None:
         """A wheel's libfoo_sox.so, which is loaded on demand, needs the machine's own libsox.
 
         A conda package could depend on that library, so it has no such excuse.
         """
         name = posixpath.basename(linked.path).partition(".")[0]
         base, _, addition = name.rpartition("_")
-        needs = [n for n in self._lacks(linked) if evidence.is_library_of(addition, n.file_name)]
+        needs = [n for n in lacking if evidence.is_library_of(addition, n.file_name)]
         if not needs or self._audit.owner_of(linked).is_conda:
             return None
         if not self._prepared.is_loaded_on_demand(linked):

@@ -71,6 +71,7 @@ class Prefix:
         self._files: dict[str, tuple[Package, str]] = {}
         self._folders: dict[str, set[str]] = defaultdict(set)
         self._resolved: dict[str, str | None] = {"": ""}
+        self._is_dir: dict[str, bool] = {}
         self._disk_binaries: dict[str, Binary | None] = {}
         self._native = native
         self._in_jars = jar_layout(packages, native)
@@ -134,8 +135,10 @@ class Prefix:
         return "/" if found == "" else found
 
     def is_dir(self, location: str) -> bool:
-        found = self.resolve(location)
-        return found is not None and self._is_folder(found)
+        if (answer := self._is_dir.get(location)) is None:
+            found = self.resolve(location)
+            answer = self._is_dir[location] = found is not None and self._is_folder(found)
+        return answer
 
     def is_file(self, location: str) -> bool:
         found = self.resolve(location)

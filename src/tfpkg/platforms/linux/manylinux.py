@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from tfpkg.core.record import plain_record
 from tfpkg.model.binary import Binary
@@ -128,6 +129,7 @@ class LinuxPackaging:
         return f"{machine} Linux" + (f" with glibc {spell(release)}" if release else "")
 
 
+@lru_cache(maxsize=1024)
 def split_version(version: str) -> tuple[str, Number] | None:
     match = _VERSION.fullmatch(_NAMED_VERSIONS.get(version, version))
     return (match[1], _number(match[2])) if match else None
