@@ -96,7 +96,7 @@ def test_a_worker_that_dies_spoils_one_file_and_is_not_remembered(tmp_path, monk
     analyse = worker.Worker.analyse
 
     def die_on_one(self, *request):
-        if os.fstat(request[0]).st_size == len(fatal):
+        if os.fstat(request[0].fileno()).st_size == len(fatal):
             self._process.send_signal(signal.SIGSEGV)
         return analyse(self, *request)
 

@@ -65,11 +65,14 @@ class BinaryReaderPool:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self.stop()
         self._threads.shutdown()
         for worker in self._workers:
-            worker.close()
+            if failure:
+                worker.close()
+            else:  # The audit goes on while the system frees the worker's memory and its file.
+                threading.Thread(target=worker.close, name="tfpkg-reaper").start()
 
     def stop(self) -> None:
         with self._state:

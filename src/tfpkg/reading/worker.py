@@ -16,7 +16,6 @@ import socket
 import struct
 import subprocess
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from dataclasses import replace
@@ -74,9 +73,8 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        """Ends the worker. The audit goes on while the system frees its memory."""
         self.kill()
-        threading.Thread(target=self._process.wait, name="tfpkg-reaper").start()
+        self._process.wait()
         self._channel.close()
 
     def _post_mortem(self) -> Analysis:
