@@ -46,6 +46,12 @@ CASES = {
         else:
             raise AssertionError
     """,
+    "it has the caller's limit on processor time": """
+        signal.setitimer(signal.ITIMER_PROF, 60)
+        with forking.meanwhile(lambda: signal.getitimer(signal.ITIMER_PROF), is_long=True) as left:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            assert 50 < left()[0] < 61
+    """,
     "a job that isn't asked for is ended": """
         with forking.meanwhile(lambda: time.sleep(600), is_long=True):
             pass

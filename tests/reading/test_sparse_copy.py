@@ -24,12 +24,20 @@ def read_from_a_wheel(library):
 
 
 @pytest.mark.parametrize("source", ["", LEAK])
-def test_large_code_is_unpacked_again_if_a_build_path_needs_it(tmp_path, source):
-    library = compile_library(tmp_path / "a.so", MUCH_CODE + source, "-O2")
+@pytest.mark.parametrize("code", [MUCH_CODE, 2 * MUCH_CODE], ids=["in the worker", "in its fork"])
+def test_large_code_is_unpacked_again_if_a_build_path_needs_it(tmp_path, code, source):
+    library = compile_library(tmp_path / "a.so", code + source, "-O2")
     assert len(large_code(library.read_bytes()[:4096])) > 70_000_000
     binary = read_from_a_wheel(library)
     assert binary == read_binary(library, BARE_REQUEST)
     assert len(binary.paths.paths) == bool(source)
+
+
+def test_a_fork_finds_the_paths_of_a_large_library(tmp_path):
+    library = compile_library(tmp_path / "a.so", 2 * MUCH_CODE + LEAK, "-O2")
+    binary = read_package(library, BARE_REQUEST).binaries["a.so"]
+    assert binary == read_binary(library, BARE_REQUEST)
+    assert binary.dynamic.defines("root") and len(binary.paths.paths) == 1
 
 
 def test_large_kernels_are_left_out(tmp_path):

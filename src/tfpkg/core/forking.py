@@ -50,10 +50,11 @@ def meanwhile(job: Callable[[], Value], *, is_long: bool) -> Iterator[Callable[[
 
 def _start(job: Callable[[], object]) -> tuple[int, IO[bytes]] | None:
     reading, writing = os.pipe()
+    seconds_left, _ = signal.getitimer(signal.ITIMER_PROF)
     try:
         if child := os.fork():
             return child, os.fdopen(reading, "rb")
-        _answer(job, writing)
+        _answer(job, writing, seconds_left)
     except OSError:  # The limit on processes is reached.
         os.close(reading)
         return None
@@ -61,8 +62,9 @@ def _start(job: Callable[[], object]) -> tuple[int, IO[bytes]] | None:
         os.close(writing)
 
 
-def _answer(job: Callable[[], object], pipe: int) -> NoReturn:
+def _answer(job: Callable[[], object], pipe: int, seconds: float) -> NoReturn:
     try:
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # A fork doesn't inherit this limit.
         with os.fdopen(pipe, "wb") as stream:
             pickle.dump(job(), stream)
     finally:

@@ -1,7 +1,7 @@
 """The names that a binary exports, in a form that is searched without being parsed.
 
-TensorFlow exports 400,000 names in 90 MB, and an op asks for a few hundred of them. So they are sorted,
-and a look-up reads only the group of those that start alike, straight from the cache's file.
+TensorFlow exports 400,000 names in 90 MB, and an op asks for a few hundred of them. So they are
+sorted, and a look-up reads only the group of those that start alike, straight from the cache.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class Exports:
         ends = dict(zip(map(itemgetter(slice(HEAD)), ordered), nuls, strict=True))
         heads = b"".join([head.ljust(HEAD + 1, b"\0") for head in ends])
         offsets = array("I", [0, *ends.values()]).tobytes()
-        return cls(len(ordered), heads, offsets, b"\0".join([b"", *ordered, b""]) if ends else b"\0")
+        return cls(len(ordered), heads, offsets, b"\0".join([b"", *ordered, b""]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         blobs = self.heads, self.offsets, self.names

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from tfpkg.build_paths.scan.verdicts import scan_binary
 from tfpkg.core.errors import DamagedBinaryError, InputError
+from tfpkg.core.forking import meanwhile
 from tfpkg.core.text import decode, encode
 from tfpkg.cuda.fatbin import read_fatbins
 from tfpkg.model.binary import Binary, Dynamic, Foreign
 from tfpkg.model.build_path import PathScan
+from tfpkg.model.gpu import Fatbin
 from tfpkg.model.members import HEAD_SIZE
 from tfpkg.platforms.linux.cudnn_constant import compiled_cudnn
 from tfpkg.platforms.linux.elf.dynamic import read_dynamic
@@ -43,6 +46,7 @@ from tfpkg.reading.base import ScanRequest
 _OTHER_TYPES = (1, 4)  # Object files and core dumps.
 _DEVICE_MACHINES = (190, 224, 247)  # CUDA, AMD GPU and BPF code, which ld.so never loads.
 _DF_1_PIE = 0x8000000
+_LONG_TO_SCAN = 128 << 20
 _MAX_SONAME = 256
 _MAX_COMMENT = 1 << 16
 _MAX_STRINGS = 8192
@@ -93,6 +97,26 @@ def needed_libraries(path: Path) -> list[str]:
 
 def _read_elf(elf: ElfFile, request: ScanRequest) -> Binary | Foreign:
     elf.check_segments()
+    is_long = request.in_full and elf.size >= _LONG_TO_SCAN
+    with meanwhile(lambda: _scan(elf, request), is_long=is_long) as scanned:
+        binary = _from_tables(elf, request)
+        if isinstance(binary, Foreign):
+            return binary
+        fatbins, paths, strings = scanned()
+    return replace(binary, fatbins=fatbins, paths=paths, strings=strings)
+
+
+def _scan(
+    elf: ElfFile, request: ScanRequest
+) -> tuple[tuple[Fatbin, ...], PathScan, tuple[str, ...]]:
+    """What takes a pass over the file's data or code."""
+    fatbins = read_fatbins(elf, in_full=request.in_full)
+    if not request.in_full:
+        return fatbins, PathScan(), ()
+    return fatbins, scan_binary(elf, request.folders), _strings(elf, request.strings)
+
+
+def _from_tables(elf: ElfFile, request: ScanRequest) -> Binary | Foreign:
     tables = read_tables(elf) if elf.dynamic_entries else None
     dynamic = read_dynamic(elf, tables)
     is_executable = _is_executable(elf, dynamic)
@@ -100,10 +124,6 @@ def _read_elf(elf: ElfFile, request: ScanRequest) -> Binary | Foreign:
         raise DamagedBinaryError("it is a shared library with no dynamic table")
     if any(name.startswith("libc.musl-") for name in dynamic.needed):
         return Foreign("ELF for musl")  # Its loader has other rules than glibc's.
-    thread_locals = read_thread_locals(elf, tables) if tables else None
-    protos = read_protos(elf, tables) if tables else None
-    layout = read_layout(elf, tables, dynamic, request.kernels) if tables else None
-    del tables  # TensorFlow's take 30 MB, which the scans below can use.
     stack = elf.segment(PT_GNU_STACK)
     return Binary(
         platform="linux",
@@ -113,12 +133,9 @@ def _read_elf(elf: ElfFile, request: ScanRequest) -> Binary | Foreign:
         executable_stack=bool(stack.flags & PF_X) if stack else elf.machine == "x86_64",
         dynamic=dynamic,
         compilers=_compilers(elf),
-        fatbins=read_fatbins(elf, in_full=request.in_full),
-        paths=scan_binary(elf, request.folders) if request.in_full else PathScan(),
-        strings=_strings(elf, request.strings) if request.in_full else (),
-        thread_locals=thread_locals,
-        protos=protos,
-        layout=layout,
+        thread_locals=read_thread_locals(elf, tables) if tables else None,
+        protos=read_protos(elf, tables) if tables else None,
+        layout=read_layout(elf, tables, dynamic, request.kernels) if tables else None,
         cudnn_version=compiled_cudnn(elf, dynamic),
         flaw=elf.flaw,
     )
