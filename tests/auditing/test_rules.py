@@ -101,6 +101,16 @@ def test_compiler_abi_in_either_direction(tmp_path, old_op, old_framework):
     assert raised == ["compiler-abi"] * (old_op != old_framework)
 
 
+def test_functions_that_take_references_do_not_hide_the_old_compiler(tmp_path):
+    """Their names sort before the one that shows the convention."""
+    name = "_ZNSt17_Function_handlerIFbRiE4f{:03}E9_M_invokeERKSt9_Any_dataS0_"
+    others = "".join(f'void f{n}() asm("{name.format(n)}"); void f{n}() {{}}' for n in range(100))
+    sign = GCC_4_INVOKER + "void invoke() {}"
+    op = op_wheel(tmp_path / "op", f"{SHAPE_FUNCTION}; auto use = &Set; }}" + others + sign)
+    framework = tensorflow_wheel(tmp_path / "tf", f"{SHAPE_FUNCTION} {{}} }}")
+    assert [finding.rule for finding in errors(tfpkg.audit(op, framework))] == ["compiler-abi"]
+
+
 @pytest.fixture(scope="module")
 def op_and_framework(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pins")

@@ -69,8 +69,7 @@ def abseil_release_of(libraries: Iterable[Dynamic]) -> str | None:
     """A name in a release's namespace decides. One that only mentions Abseil does otherwise."""
     for library in libraries:
         own = (name for start in _ABSEIL_STARTS for name in library.exports_starting(start))
-        others = (name for names in library.exports.values() for name in names.containing("4absl"))
-        for name in chain(own, others):
+        for name in chain(own, library.exports_containing("4absl")):
             return abseil_release(name)
     return None
 

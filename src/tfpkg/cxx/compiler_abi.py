@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from tfpkg.auditing.base import Audit, Check, LinkedBinary, how_to_supply
 from tfpkg.core.findings import Result, Rule, Severity
@@ -25,10 +26,10 @@ COMPILER_ABI = Rule(
     "shape inference, which is to say inside any model or tf.function.",
 )
 
-_INVOKE = "9_M_invokeERKSt9_Any_data"
+_HANDLER, _INVOKE = "_ZNSt17_Function_handlerI", "9_M_invokeERKSt9_Any_data"
 _INVOKE_PARAMETERS = re.compile(r"::_M_invoke\(std::_Any_data const&, (.*)\)$")
 _GCC = re.compile(r"GCC: \(.*?\) (\d{1,3})\.(\d{1,3})")
-_SAMPLES = 40
+_SAMPLES, _MAX_DEMANGLED = 40, 2000
 
 
 @plain_record
@@ -94,14 +95,21 @@ def _passes_std_function(audit: Audit, linked: LinkedBinary) -> bool:
 
 
 def _passes_by_value(binary: Binary) -> bool | None:
-    by_value = by_reference = 0
-    for symbol in binary.dynamic.exports_containing(_INVOKE)[:_SAMPLES]:
+    votes = list(islice(_conventions(binary), _SAMPLES))
+    return votes.count(True) > votes.count(False) if votes else None
+
+
+def _conventions(binary: Binary) -> Iterator[bool]:
+    """For each std::function that shows how it passes its arguments, whether that is by value."""
+    invokers = (name for name in binary.dynamic.exports_starting(_HANDLER) if _INVOKE in name)
+    for symbol in islice(invokers, _MAX_DEMANGLED):
         if parameters := _INVOKE_PARAMETERS.search(demangle(symbol)):
             # The last parameter shows the convention, unless it is an lvalue reference or a
             # function.
-            by_value += not parameters[1].endswith(("&", ")"))
-            by_reference += parameters[1].endswith("&&")
-    return by_value > by_reference if by_value or by_reference else None
+            if parameters[1].endswith("&&"):
+                yield False
+            elif not parameters[1].endswith(("&", ")")):
+                yield True
 
 
 def _is_exposed(audit: Audit) -> bool:

@@ -85,9 +85,9 @@ class Dynamic:
     def exports_starting(self, start: str) -> Iterator[str]:
         return (name for names in self.exports.values() for name in names.starting(start))
 
-    def exports_containing(self, fragment: str) -> list[str]:
+    def exports_containing(self, fragment: str) -> Iterator[str]:
         """This reads all the names, so `exports_starting` is better where it will do."""
-        return [name for names in self.exports.values() for name in names.containing(fragment)]
+        return (name for names in self.exports.values() for name in names.containing(fragment))
 
 
 @plain_record(kw_only=True)

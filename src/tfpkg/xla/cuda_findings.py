@@ -278,7 +278,7 @@ def _meant_to_define(symbol: str, user: Loaded) -> Loaded:
     start = symbol[:_NAME_START]
     candidates = (
         *(user.needs[name] for name in named if name in user.needs),
-        *(n for n in needs if n.binary and n.binary.dynamic.exports_containing(start)),
+        *(n for n in needs if n.binary and any(n.binary.dynamic.exports_containing(start))),
         *(need for need in needs if _is_nvidias(need.name)),
     )
     return next(iter(candidates), user)

@@ -156,7 +156,7 @@ def _needs(audit: Audit, build: XlaBuild, startup: JaxStartup) -> Iterator[CudaN
 
 def _opens(build: XlaBuild, versions_module: Binary | None, library: str) -> bool:
     if library in ("curand", "cublasLt") and build.config:
-        return bool(build.binary.dynamic.exports_containing(f"GetC{library[1:]}DsoHandle"))
+        return any(build.binary.dynamic.exports_containing(f"GetC{library[1:]}DsoHandle"))
     binaries = filter(None, (build.binary, versions_module))
     return bool(build.config) or any(has_stub(binary, library) for binary in binaries)
 
