@@ -62,7 +62,8 @@ ARCHIVES = {
     ),
 }
 SCALES = {"files": 10_000, "symbols": 50_000}
-LIMIT_ROWS = [*ARCHIVES, "cached", "missing", "memory", "chain"]
+CHAINS = {"chain": "libraries", "macos-chain": "Mach-O libraries"}
+LIMIT_ROWS = [*ARCHIVES, "cached", "missing", "memory", *CHAINS]
 ROWS = [*LIMIT_ROWS, *SCALES, "sweep"]
 LIMIT_COLUMNS = [
     *("input", "tfpkg", "compared with", "ratio", "limit", "peak memory", "temporary disk"),
@@ -78,8 +79,8 @@ SWEEP_COLUMNS = [
 def limit_rows(row, options, cache):
     if row in ARCHIVES:
         return archive_rows(ARCHIVES[row], options)
-    if row == "chain":
-        return [chain_row(options.runs)]
+    if row in CHAINS:
+        return [chain_row(row, options.runs)]
     others = {"cached": new_op_row, "missing": missing_symbols_row, "memory": memory_row}
     return [others[row](options, cache)]
 
@@ -154,9 +155,9 @@ def memory_row(options, cache):
     return limit_cells(title, six, figures, six.memory / one.memory, 1.5)
 
 
-def chain_row(runs):
-    short, long = (synthetic_cost("chain", count, runs) for count in (100, 800))
-    return time_cells("a chain of 800 libraries", long, "one of 100", short, 12, cpu=True)
+def chain_row(row, runs):
+    short, long = (synthetic_cost(row, count, runs) for count in (100, 800))
+    return time_cells(f"a chain of 800 {CHAINS[row]}", long, "one of 100", short, 12, cpu=True)
 
 
 def time_cells(title, ours, name, other, limit, *, cpu):

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from support.build import make_wheel
+from support.macos import compile_macho
 
 
 def with_files(folder, count):
@@ -26,16 +27,29 @@ def with_symbols(folder, count):
 
 
 def with_chain(folder, count):
-    """A folder of libraries that each need the next. They are copies of one, under other names."""
     last = link(folder / "libBBBBB.so", [".globl g\ng: .quad 0\n"], "-Wl,-soname,libBBBBB.so")
     needs = ["-Wl,--no-as-needed,-soname,libAAAAA.so,-rpath,$ORIGIN", "-L", folder, "-lBBBBB"]
     each = link(folder / "libAAAAA.so", [".globl fAAAAA\nfAAAAA: .quad 0\n"], "-nostdlib", *needs)
-    (folder / "chain/lib").mkdir(parents=True)
+    return chain_of(each, last, count)
+
+
+def with_macos_chain(folder, count):
+    """For x86-64, where a file needs no signature, which renaming would spoil."""
+    last = compile_macho(folder / "libBBBBB.dylib", "int g;", arch="x86_64")
+    options = {"arch": "x86_64", "rpaths": ["@loader_path"]}
+    each = compile_macho(folder / "libAAAAA.dylib", "int f;", last, **options)
+    return chain_of(each, last, count)
+
+
+def chain_of(each, last, count):
+    """A folder of libraries that each need the next. They are copies of one, under other names."""
+    folder = each.parent / "chain"
+    (folder / "lib").mkdir(parents=True)
     for number in range(count + 1):
         data = (each if number < count else last).read_bytes().replace(b"AAAAA", b"%05d" % number)
         data = data.replace(b"BBBBB", b"%05d" % min(number + 1, count))
-        (folder / f"chain/lib/lib{number:05}.so").write_bytes(data)
-    return folder / "chain"
+        (folder / f"lib/lib{number:05}{each.suffix}").write_bytes(data)
+    return folder
 
 
 def link(path, lines, *flags):
@@ -47,5 +61,6 @@ def link(path, lines, *flags):
 
 if __name__ == "__main__":
     what, number, where = sys.argv[1:]
-    makers = {"files": with_files, "symbols": with_symbols, "chain": with_chain}
+    makers = {"files": with_files, "symbols": with_symbols}
+    makers |= {"chain": with_chain, "macos-chain": with_macos_chain}
     print(makers[what](Path(where), int(number)))

@@ -133,6 +133,17 @@ def test_a_library_has_the_rpaths_of_those_that_load_it(make, audit):
     assert faults(audit(files | {"demo/a.so": keeping}))["demo/a.so"] == ["@rpath/libc1.dylib"]
 
 
+def test_a_search_is_not_reused_under_other_rpaths(make, audit):
+    inner = make("libinner.dylib", defines("f"))
+    middle = make("libmiddle.dylib", calls("f") + defines("g"), inner)
+    files = {"libmiddle.dylib": middle, "private/libinner.dylib": inner}
+    for name, more in (("a.so", ["@loader_path/private"]), ("b.so", [])):
+        files[name] = make(name, calls("g"), middle, rpaths=["@loader_path", *more])
+    files["c.so"] = files["a.so"]
+    loads = {binary.path: binary.loads for binary in audit(files).binaries}
+    assert [loads[name] for name in ("a.so", "b.so", "c.so")] == [True, False, True]
+
+
 def test_a_program_knows_its_own_folder_and_no_python(make, audit):
     helper = make("libb.dylib", defines("b"))
     files = {"demo/lib/libb.dylib": helper}

@@ -13,6 +13,7 @@ from tfpkg.platforms.macos.dyld.process import DyldProcess, slice_in
 from tfpkg.platforms.macos.dyld.system import is_system_symbol
 
 _MAX_REEXPORT_DEPTH = 32
+_SOUND = Faults()
 
 
 @plain_record(kw_only=True)
@@ -86,6 +87,8 @@ def bind(image: Loaded, process: DyldProcess, surroundings: Surroundings) -> Fau
     without it the first call aborts the process.
     """
     assert image.binary is not None
+    if not (image.absent or image.binary.dynamic.imports):
+        return _SOUND
     if missing := tuple(n for n in image.absent if not surroundings.unknowns.may_supply(n)):
         return Faults(missing=missing)
     groups = list(zip(slice_in(image).ordinals, image.binary.dynamic.imports, strict=True))

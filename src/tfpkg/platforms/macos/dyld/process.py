@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
+from itertools import repeat
 
 from tfpkg.core.log import get_logger
 from tfpkg.ecosystems.prefix import Prefix
@@ -18,6 +19,8 @@ from tfpkg.platforms.macos.dyld.search import RPATH, entry_location, find, is_an
 log = get_logger(__name__)
 
 _FIRST_SDK_WITHOUT_FALLBACK = (13,)
+_Found = tuple[Search, Binary | None]
+"""A search, and the slice that it found."""
 
 
 def slice_in(image: Loaded) -> Slice:
@@ -48,6 +51,9 @@ class DyldProcess:
         self._is_trusted, self._path_of = is_trusted, path_of
         self._by_install_name: dict[str, Loaded] = {}
         self._by_file: dict[str, Loaded] = {}
+        # Forks share these two. Each binary is linked in a fork, and most repeat the same steps.
+        self._searches: dict[tuple[object, ...], _Found] = {}
+        self._mappings: dict[str, tuple[Binary, str, SearchPath]] = {}
 
     def fork(self) -> DyldProcess:
         child = copy(self)
@@ -75,24 +81,37 @@ class DyldProcess:
         elif len(self.images) > known:
             self.hidden.add(root)
         done = set(self.images[:known])
-        pending: list[tuple[Loaded, Loaded | None]] = [(root, None)]
+        pending: list[tuple[Loaded, tuple[str, ...]]] = [(root, ())]
         while pending:
-            image, parent = pending.pop()
+            image, inherited = pending.pop()
             if image.binary and image not in done:
                 done.add(image)
-                image.parent = parent
+                image.inherited = inherited
                 for dylib in slice_in(image).dylibs:
                     missing = self._satisfy(dylib.install_name, image)
                     if missing and not dylib.is_weak:
                         image.absent.append(missing)
-                pending += ((need, image) for need in reversed(image.needs.values()))
+                pending += zip(reversed(image.needs.values()), repeat(image.handed_down))
         return root, self.images[known:]
 
     def search(self, name: str, caller: Loaded) -> Search:
         """Where an install name leads, whether to a loaded image or to a file."""
-        is_relative = is_anchored(name) and not name.startswith(RPATH)
-        if not is_relative and (loaded := self._by_install_name.get(name)):
-            return Search(loaded.location, ())
+        return self._find(name, caller)[0]
+
+    def _find(self, name: str, caller: Loaded) -> _Found:
+        uses_rpaths = name.startswith(RPATH)
+        if (uses_rpaths or not is_anchored(name)) and (loaded := self._by_install_name.get(name)):
+            return Search(loaded.location, ()), loaded.binary
+        start = (caller.handed_down, self.main_path.folders) if uses_rpaths else caller.location
+        if (found := self._searches.get((name, start))) is None:
+            search = self._search(name, caller)
+            outcome = caller.name, name, search.found, search.tried
+            log.debug("%s needs %s: found %s, after %s", *outcome)
+            binary = self._prefix.binary(search.found) if search.found else None
+            found = self._searches[name, start] = search, slice_of(binary, self.machine)
+        return found
+
+    def _search(self, name: str, caller: Loaded) -> Search:
         search = find(self._prefix, self._candidates(name, caller), self.machine)
         if search.found:
             return search
@@ -104,9 +123,7 @@ class DyldProcess:
         if system.is_system_path(name):
             image.needs[name] = self._trust(name)
             return None
-        search = self.search(name, image)
-        log.debug("%s needs %s: found %s, after %s", image.name, name, search.found, search.tried)
-        binary = slice_of(self._prefix.binary(search.found), self.machine) if search.found else None
+        search, binary = self._find(name, image)
         if search.found and binary and binary.dynamic.soname is None:
             refusal = {search.found: "it is a bundle, which can be opened but not linked to"}
             return Missing(name, image.location, replace(search, found=None, rejected=refusal))
@@ -130,30 +147,31 @@ class DyldProcess:
 
     def _candidates(self, name: str, caller: Loaded) -> Iterator[str]:
         if name.startswith(RPATH):
-            for folder in (*_rpath_stack(caller), *self.main_path.folders):
+            for folder in (*caller.handed_down, *self.main_path.folders):
                 yield f"{folder.rstrip('/')}/{name.removeprefix(RPATH)}"
         elif location := entry_location(self._prefix, name, caller.location, self._executable):
             yield location
 
     def _trust(self, name: str) -> Loaded:
-        return self._by_file.setdefault(f"system:{name}", Loaded(posixpath.basename(name)))
+        if (key := f"system:{name}") not in self._by_file:
+            self._by_file[key] = Loaded(posixpath.basename(name))
+        return self._by_file[key]
 
     def _map(self, location: str, binary: Binary) -> Loaded:
-        file = self._prefix.resolve(location) or location
+        mapping = self._mappings.get(location)
+        if mapping is None or mapping[0] is not binary:
+            assert binary.macho is not None
+            file = self._prefix.resolve(location) or location
+            path = self._path_of(binary.macho.slices[0], file, self._executable)
+            mapping = self._mappings[location] = binary, file, path
+        _, file, path = mapping
         known = self._by_file.get(file)
         # A repair tries out a binary with other RPATHs, in the place of the one that is there.
         if known is None or known.binary is None or known.binary.macho != binary.macho:
-            known = Loaded(binary.dynamic.soname or posixpath.basename(location), file, binary)
-            facts = slice_in(known)
-            known.path = self._path_of(facts, file, self._executable)
+            name = binary.dynamic.soname or posixpath.basename(location)
+            known = Loaded(name, file, binary, path)
             self._by_file[file] = known
             self.images.append(known)
-            if facts.install_name:
-                self._by_install_name.setdefault(facts.install_name, known)
+            if install_name := slice_in(known).install_name:
+                self._by_install_name.setdefault(install_name, known)
         return known
-
-
-def _rpath_stack(image: Loaded | None) -> Iterator[str]:
-    while image is not None:
-        yield from image.path.folders
-        image = image.parent

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 _SYSTEM_FOLDERS = ("/usr/lib/", "/System/Library/", "/System/iOSSupport/")
@@ -45,6 +45,7 @@ A flat look-up finds them there, and released op packages rely on that.
 """
 
 
+@lru_cache(maxsize=4096)
 def is_system_path(path: str) -> bool:
     return posixpath.normpath(path).startswith(_SYSTEM_FOLDERS)
 

@@ -79,7 +79,8 @@ def check(audit: Audit) -> Iterator[Result]:
 
 
 def repeated(slices: Iterable[Slice]) -> list[str]:
-    counted = (item for each in slices for item in Counter(each.rpaths).items())
+    repeating = [each.rpaths for each in slices if len(set(each.rpaths)) < len(each.rpaths)]
+    counted = (item for entries in repeating for item in Counter(entries).items())
     return list(dict.fromkeys(entry for entry, times in counted if times > 1))
 
 
@@ -91,8 +92,10 @@ def _duplicates(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
         yield _duplicate(linked.path, message, slices, _duplicate_remedy(audit, linked.path))
     for library in linked.link.libraries[1:]:
         loaded = all_slices(library.binary)[:1] if library.binary else ()
+        if not (entries := repeated(loaded)):
+            continue
         package, path = audit.prefix.source(library.location) or (None, "")
-        if (entries := repeated(loaded)) and package is not audit.package:
+        if package is not audit.package:
             owner = package and package.owner(path)
             source = owner.metadata.label if owner else package and package.label
             message = f"needs {library.name}, with the LC_RPATH {some(entries)} more than once"
