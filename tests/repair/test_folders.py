@@ -123,6 +123,13 @@ def test_what_a_mixed_folder_holds_besides_is_named(dist, op, tmp_path_factory):
     assert left_by(tfpkg.fix(dist.parent, out / "project")) == wheels
 
 
+def test_zip_files_and_tarballs_beside_archives_are_named_but_an_sdist_is_not(dist):
+    for name in ("artifact.zip", "libtensorflow.tar.gz", "ops.jar"):
+        (dist / name).write_text("It is never opened.")
+    left = left_by(tfpkg.fix(dist, dist.with_name("fixed")))
+    assert sorted(left) == ["artifact.zip", "libtensorflow.tar.gz", "ops.jar"]
+
+
 def test_a_channel_keeps_its_empty_subdirs_and_its_own_files(tmp_path, op):
     make_conda(tmp_path / "channel/linux-64", {"lib/op.so": op})
     (tmp_path / "channel/noarch").mkdir()

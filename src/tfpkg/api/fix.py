@@ -53,8 +53,8 @@ def fix(
     against: Given | Iterable[Given] = (),
     config: Given | None = None,
     resolve: bool = False,
-    channels: Iterable[Given] = (),
-    extras: Iterable[str] = (),
+    channels: Given | Iterable[Given] = (),
+    extras: str | Iterable[str] = (),
     python_version: str | None = None,
     platform: str | None = None,
     cache: bool = True,
@@ -96,14 +96,14 @@ def fix(
             cache=run.reader.cache,
             progress=progress,
         )
-        jars = [each for each in contents.zips if each.suffix == ".jar"]
         if contents.archives and not contents.is_package:
             folder = None if dry_run else folder_for_archives(path, output)
             archives = contents.archives
             if output:
                 archives = without_earlier_results(path, archives, Path(output))
             repair, targets = _fix_archives(run, draft, path, archives, folder)
-            repair = _leaving(repair, path, [*contents.environments, *contents.libraries, *jars])
+            packed = [*contents.zips, *contents.tarballs_but_sdists]
+            repair = _leaving(repair, path, [*contents.environments, *contents.libraries, *packed])
             audit = run.report(targets) if targets else None
             written = str(folder) if folder else None
             return FixReport(target=given, output=written, repair=repair, audit=audit)
@@ -118,6 +118,7 @@ def fix(
             destination = None if only_lists else destination_for(source, package, output)
             name = os.fspath(destination) if destination else given
             repair, closing = _fix_package(run, draft, package, (), destination, name)
+            jars = [each for each in contents.zips if each.suffix == ".jar"]
             repair = _leaving(repair, path, [*contents.archives, *jars])
     if closing is None:
         return FixReport(target=given, output=None, repair=repair, audit=None)

@@ -23,7 +23,7 @@ def _parse_maps(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
 @click.command("fix")
 @click.argument("target", type=PATH_OR_SPEC)
 @click.option(
-    "-o", "--output", metavar="OUT", type=PATH_OR_SPEC, help="Where to write a repaired archive."
+    "-o", "--output", metavar="OUT", type=PATH_OR_SPEC, help="Where to write the repaired copy."
 )
 @click.option("--dry-run", is_flag=True, help="List the edits, and write nothing.")
 @click.option("--undo", is_flag=True, help="Put back what the last repair in place changed.")

@@ -28,7 +28,7 @@ from tfpkg.ecosystems.bundles import (
     may_be_native,
 )
 from tfpkg.model.binary import Binary, Dynamic
-from tfpkg.model.package import Package, is_sidecar, plain_name, wrapper_of
+from tfpkg.model.package import Package, is_sidecar, wrapper_of
 from tfpkg.reading.read import PackageReader
 from tfpkg.sources.local import FolderContents, survey
 
@@ -134,7 +134,8 @@ class Bundles:
         opens_tarballs = nesting.depth or not (found or is_package)
         packed = [*contents.zips, *(contents.tarballs if opens_tarballs else ())]
         inside = self._each(packed, nesting, self._if_of_interest)
-        remarks = [*_left_out(contents, is_package, [] if opens_tarballs else contents.tarballs)]
+        unopened = [] if opens_tarballs else contents.tarballs_but_sdists
+        remarks = [*_left_out(contents, is_package, unopened)]
         if is_package:  # What can't be read is then the package's own data.
             found = [Found(folder), *found, *(each for each in inside if not each.error)]
             remarks += [f"Not opened: {each.error}" for each in inside if each.error]
@@ -261,13 +262,11 @@ def _is_built(package: Package) -> bool:
     return bool(package.binaries or package.foreign or package.damaged) and not is_sdist
 
 
-def _left_out(contents: FolderContents, is_package: bool, tarballs: list[Path]) -> Iterator[str]:
+def _left_out(contents: FolderContents, is_package: bool, unopened: list[Path]) -> Iterator[str]:
     if contents.libraries and not is_package:
         names = some(map(os.fspath, contents.libraries))
         yield f"Not audited, since no package holds them: {names}. Name them as targets."
-    # An sdist has the name and the version of its wheels.
-    built = {plain_name("-".join(path.name.split("-")[:2])) for path in contents.archives}
-    if unopened := [p for p in tarballs if plain_name(p.name.removesuffix(".tar.gz")) not in built]:
+    if unopened:
         yield f"Not opened: {some(map(os.fspath, unopened))}. To audit a tarball, name it."
 
 

@@ -13,7 +13,7 @@ from tfpkg.ecosystems.bundles import PACKAGE_NAME, TAR_SUFFIXES, ZIP_SUFFIXES
 from tfpkg.ecosystems.installed import is_environment
 from tfpkg.ecosystems.known import ECOSYSTEMS
 from tfpkg.model.binary import is_named_as_library, stem
-from tfpkg.model.package import Package
+from tfpkg.model.package import Package, plain_name
 
 _SUBDIR = re.compile(r"noarch|(linux|osx|win|freebsd|emscripten|wasi|zos)-\w+")
 _BUILDER_MARKERS = {"repodata.json", "channeldata.json", "rattler-build-log.txt", "bld", "broken"}
@@ -45,6 +45,12 @@ class FolderContents:
         places = {archive.parent for archive in self.archives}
         is_output = any(place == self.folder or _SUBDIR.fullmatch(place.name) for place in places)
         return not is_output or any(library.parent == self.folder for library in self.libraries)
+
+    @property
+    def tarballs_but_sdists(self) -> list[Path]:
+        """An sdist has the name and the version of its wheels."""
+        built = {plain_name("-".join(path.name.split("-")[:2])) for path in self.archives}
+        return [p for p in self.tarballs if plain_name(p.name.removesuffix(".tar.gz")) not in built]
 
 
 def files_beside(archives: Sequence[Path], root: Path) -> list[Path]:
