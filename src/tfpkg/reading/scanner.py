@@ -122,22 +122,24 @@ class Scanner:
         """Scans members that can be read in any order, starting with the largest and slowest."""
         copies = Counter(member.name for member in members)
 
-        def is_large(member: Member) -> bool:
+        def goes_first(member: Member) -> bool:
+            # A small library that came last would wait for the analysis of the largest.
+            is_slow = member.size >= _OWN_THREAD_FROM or is_named_as_library(member.name)
             # The copies of one name are scanned in order, since pip installs the last.
-            return member.size >= _OWN_THREAD_FROM and copies[member.name] == 1
+            return is_slow and copies[member.name] == 1
 
-        large = sorted(filter(is_large, members), key=lambda m: -m.size)
+        first = sorted(filter(goes_first, members), key=lambda m: -m.size)
         with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS), "tfpkg-scanner") as threads:
             try:
                 tasks = [
-                    threads.submit(self.add, m, overlap=m.size >= _READ_AHEAD_FROM) for m in large
+                    threads.submit(self.add, m, overlap=m.size >= _READ_AHEAD_FROM) for m in first
                 ]
                 # With no core to spare, the small files would delay the largest. Read after it,
                 # they fill the time that its analysis takes.
                 for task in tasks if usable_cores() <= _CORES_FOR_LARGEST else ():
                     task.result()
                 for member in members:
-                    if not is_large(member):
+                    if not goes_first(member):
                         self.add(member)
                 for task in tasks:
                     task.result()
