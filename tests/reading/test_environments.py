@@ -11,7 +11,6 @@ from support.build import SITE, make_wheel
 from support.reading import library, read
 from tfpkg.containers.archives import unpack
 from tfpkg.core.cache import Cache
-from tfpkg.ecosystems.installed import read_distributions
 from tfpkg.ecosystems.site_folders import site_folders
 from tfpkg.model.package import EcosystemName
 from tfpkg.reading import environment as read_environment
@@ -112,7 +111,6 @@ def test_a_conda_environment_with_pip_packages_and_a_user_site(tmp_path, user_ba
         ("tensorflow", EcosystemName.PIP),
         ("from-pip", EcosystemName.PIP),
     ]
-    assert read_distributions(root) == package.distributions
     assert package.site_folders == (f"../user/{SITE}", SITE)
     assert (list(package.binaries), package.damaged) == ([f"../user/{FRAMEWORK}", FRAMEWORK], {})
     assert "etc/conda/activate.d/a.sh" in package.files

@@ -15,7 +15,7 @@ from tfpkg.core.text import decode
 from tfpkg.ecosystems.base import Records
 from tfpkg.ecosystems.conda.metadata import read_conda_record
 from tfpkg.ecosystems.conda.records import revise_conda_meta
-from tfpkg.ecosystems.site_folders import python_version, site_folders
+from tfpkg.ecosystems.site_folders import python_version
 from tfpkg.ecosystems.wheel import revise_pip_record
 from tfpkg.ecosystems.wheel.metadata import read_dist_info
 from tfpkg.model.members import Listed, Manifest, Revisions
@@ -44,12 +44,6 @@ def is_environment(folder: Path) -> bool:
     # A plain installation of Python, such as /usr/local in a container.
     has_python = any(os.path.lexists(folder / "bin" / name) for name in ("python", "python3"))
     return has_python and any(folder.glob("lib*/python*/*-packages"))
-
-
-def read_distributions(root: Path) -> tuple[Distribution, ...]:
-    """The installed packages: conda's first, then pip's in import order."""
-    root = root.resolve()
-    return tuple(i.distribution for i in read_installed(root, records(root, site_folders(root))))
 
 
 def read_site(folder: Path) -> tuple[Distribution, ...]:
