@@ -1,6 +1,7 @@
 """A job that runs in a fork gives what it would give in its own process, and leaves nothing."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -64,6 +65,20 @@ def test_in_a_process_that_allows_forks(case):
     script = PRELUDE + textwrap.dedent(CASES[case]) + NOTHING_IS_LEFT
     output = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
     assert output == "no child\n"
+
+
+def test_a_fork_neither_outlives_its_parent_nor_hides_that_it_died():
+    job = """
+        with forking.meanwhile(lambda: time.sleep(2) or bytes(1 << 20), is_long=True):
+            os.kill(me, signal.SIGKILL)
+    """
+    ours, theirs = socket.socketpair()
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(job)]
+    with ours, subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE) as process:
+        theirs.close()
+        ours.settimeout(60)
+        assert ours.recv(1) == b""
+        assert process.communicate(timeout=60)[0] == b""  # The fork holds this pipe while it lives.
 
 
 def test_a_caller_s_process_is_never_forked():

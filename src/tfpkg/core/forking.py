@@ -13,6 +13,8 @@ from tfpkg.core.concurrency import usable_cores
 
 Value = TypeVar("Value")
 
+_STANDARD_INPUT = 0
+"""In a worker, this is the channel to the main process."""
 _may_fork = False
 
 
@@ -54,7 +56,7 @@ def _start(job: Callable[[], object]) -> tuple[int, IO[bytes]] | None:
     try:
         if child := os.fork():
             return child, os.fdopen(reading, "rb")
-        _answer(job, writing, seconds_left)
+        _answer(job, reading, writing, seconds_left)
     except OSError:  # The limit on processes is reached.
         os.close(reading)
         return None
@@ -62,10 +64,13 @@ def _start(job: Callable[[], object]) -> tuple[int, IO[bytes]] | None:
         os.close(writing)
 
 
-def _answer(job: Callable[[], object], pipe: int, seconds: float) -> NoReturn:
+def _answer(job: Callable[[], object], reading: int, writing: int, seconds: float) -> NoReturn:
     try:
+        # If the parent dies, the fork's write must fail, and the parent's caller must see the end.
+        os.close(reading)
+        os.close(_STANDARD_INPUT)
         signal.setitimer(signal.ITIMER_PROF, seconds)  # A fork doesn't inherit this limit.
-        with os.fdopen(pipe, "wb") as stream:
+        with os.fdopen(writing, "wb") as stream:
             pickle.dump(job(), stream)
     finally:
         os._exit(0)
