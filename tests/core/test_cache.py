@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -87,10 +88,11 @@ def test_a_copy_under_another_name_is_not_read_again(package, cache, readings):
     assert cached_package(sha256, package, BARE_REQUEST, cache) == first
 
 
-def test_an_unchanged_file_is_not_even_hashed_again(package, cache, monkeypatch):
+def test_an_unchanged_file_is_not_even_hashed_again(package, cache):
     first = read(package, cache=cache)
-    monkeypatch.setattr(cache_module.hashlib, "file_digest", None)
-    assert read(package, cache=cache) == first
+    with patch.object(Path, "open", autospec=True, side_effect=Path.open) as opening:
+        assert read(package, cache=cache) == first
+    assert opening.called and package not in [call.args[0] for call in opening.call_args_list]
 
 
 def test_a_change_that_keeps_size_and_mtime_is_seen(tmp_path, cache):

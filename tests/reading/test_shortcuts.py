@@ -1,5 +1,6 @@
 """What the reading leaves out to be quick changes nothing that a rule sees."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 from support.build import make_conda
 from support.reading import BARE_REQUEST, library, read
+from tfpkg.core.cache import Cache
+from tfpkg.core.errors import InputError
 from tfpkg.cuda import fatbin
 from tfpkg.reading.read import read_library, read_package
 from tfpkg.reading.sparse_copy import spool
@@ -36,6 +39,16 @@ def test_of_a_library_that_is_only_linked_to_little_more_than_the_tables_is_read
     before = bytes_read()
     assert read_library(path, BARE_REQUEST) == in_full
     assert bytes_read() - before < padding / 4
+
+
+def test_a_refused_archive_is_not_hashed_to_its_end(tmp_path):
+    path, size = tmp_path / "demo-1.0-0.tar.bz2", 8 << 30
+    path.write_bytes(b"BZh9")
+    os.truncate(path, size)
+    before = bytes_read()
+    with pytest.raises(InputError, match="no end mark"):
+        read_package(path, BARE_REQUEST, cache=Cache(tmp_path / "cache"))
+    assert bytes_read() - before < size / 4
 
 
 @pytest.mark.parametrize(("magic", "is_whole"), [(b"\x7fELF", False), (b"\xcf\xfa\xed\xfe", True)])

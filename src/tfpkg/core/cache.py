@@ -10,7 +10,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,6 +32,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT]?)(?:i?B)?", re.IGNORECASE)
 _PARTIAL = ".partial"
 _IN_USE_SECONDS = 3600
 _TRIMS_PER_FILL = 100
+_HASHED_AT_ONCE = 1 << 20
 
 _NANOSECONDS = 1_000_000_000
 _CLOCK_TICK = _NANOSECONDS // 50
@@ -178,13 +179,19 @@ def known_hash(path: Path, cache: Cache) -> str | None:
     return known.sha256 if known else None
 
 
-def content_hash(path: Path, cache: Cache | None = None) -> str:
+def content_hash(
+    path: Path, cache: Cache | None = None, is_cancelled: Callable[[], bool] = lambda: False
+) -> str:
     """The file's SHA-256, computed once for as long as the file stays as it is."""
     if cache and (known := known_hash(path, cache)):
         return known
-    before = stamp([path])
+    before, digest = stamp([path]), hashlib.sha256()
     with path.open("rb", buffering=0) as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        while chunk := stream.read(_HASHED_AT_ONCE):
+            if is_cancelled():
+                raise InterruptedError
+            digest.update(chunk)
+    sha256 = digest.hexdigest()
     if cache and before and stamp([path]) == before:
         cache.store(ContentHash(sha256), before)
     return sha256

@@ -50,7 +50,7 @@ class Exports:
     def of(cls, names: Iterable[bytes]) -> Exports:
         ordered = sorted(names)
         nuls = map(add, accumulate(map(len, ordered)), count(1))
-        # Each head keeps the NUL after its last name.
+        # Of the offsets for one head the last stays, which is where its group ends.
         ends = dict(zip(map(itemgetter(slice(HEAD)), ordered), nuls, strict=True))
         heads = b"".join([head.ljust(HEAD + 1, b"\0") for head in ends])
         offsets = array("I", [0, *ends.values()]).tobytes()

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
-import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +30,6 @@ from tfpkg.reading.pool import SMALL_JOB_BYTES
 
 log = get_logger(__name__)
 
-_HASHING_NICENESS = 10
 _large_streams = threading.BoundedSemaphore(2)
 """Limits how many large archives are streamed at once.
 
@@ -66,20 +63,18 @@ def read_archive(
     ):
         log.debug("%s has the hash of an archive that is in the cache", path)
         return package
-    with ThreadPoolExecutor(1, "tfpkg-hash", _give_way) as thread:
-        sha256 = thread.submit(content_hash, path, cache)
-        reading = scan(path, container, request, progress)
+    failed = threading.Event()
+    with ThreadPoolExecutor(1, "tfpkg-hash") as thread:
+        sha256 = thread.submit(content_hash, path, cache, failed.is_set)
+        try:
+            reading = scan(path, container, request, progress)
+        except BaseException:
+            failed.set()
+            raise
     if reading.repeatable and stamp([path], trusting=True) == before:
         cache.store(reading.package, sha256.result(), request)
         cache.store(SizeSeen(), size)
     return reading.package
-
-
-def _give_way() -> None:
-    """Lets this thread fill the gaps that decompression leaves, instead of competing with it."""
-    if sys.platform == "linux":  # Elsewhere the whole process would give way.
-        with suppress(OSError):
-            os.nice(_HASHING_NICENESS)
 
 
 def _scan_stream(

@@ -119,14 +119,14 @@ class Scanner:
             raise InputError(f"it is over the limit of {limits.MAX_BINARIES:,} binaries")
 
     def add_all(self, members: Sequence[Member]) -> None:
-        """Scans members that can be read in any order, starting with the largest and slowest."""
+        """Scans members that can be read in any order, starting with the largest."""
         copies = Counter(member.name for member in members)
 
         def goes_first(member: Member) -> bool:
             # A small library that came last would wait for the analysis of the largest.
-            is_slow = member.size >= _OWN_THREAD_FROM or is_named_as_library(member.name)
+            is_urgent = member.size >= _OWN_THREAD_FROM or is_named_as_library(member.name)
             # The copies of one name are scanned in order, since pip installs the last.
-            return is_slow and copies[member.name] == 1
+            return is_urgent and copies[member.name] == 1
 
         first = sorted(filter(goes_first, members), key=lambda m: -m.size)
         with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS), "tfpkg-scanner") as threads:
