@@ -101,6 +101,15 @@ def test_compiler_abi_in_either_direction(tmp_path, old_op, old_framework):
     assert raised == ["compiler-abi"] * (old_op != old_framework)
 
 
+@pytest.mark.parametrize("parameter", ["float (&)[3]", "void (&)() noexcept", "int (A::*)() const"])
+def test_a_reference_inside_a_type_is_no_sign_of_the_old_compiler(tmp_path, parameter):
+    holder = f"struct A {{}}; void f({parameter}) {{}} std::function<void({parameter})> held = f;"
+    op = op_wheel(tmp_path / "op", f"{SHAPE_FUNCTION}; auto use = &Set; }} {holder}")
+    framework = tensorflow_wheel(tmp_path / "tf", f"{SHAPE_FUNCTION} {{}} }}")
+    report = tfpkg.audit(op, framework)
+    assert not errors(report) and "compiler-abi" in report.targets[0].checked
+
+
 def test_functions_that_take_references_do_not_hide_the_old_compiler(tmp_path):
     """Their names sort before the one that shows the convention."""
     name = "_ZNSt17_Function_handlerIFbRiE4f{:03}E9_M_invokeERKSt9_Any_dataS0_"

@@ -28,6 +28,8 @@ COMPILER_ABI = Rule(
 
 _HANDLER, _INVOKE = "_ZNSt17_Function_handlerI", "9_M_invokeERKSt9_Any_data"
 _INVOKE_PARAMETERS = re.compile(r"::_M_invoke\(std::_Any_data const&, (.*)\)$")
+_MAY_BE_REFERENCE = re.compile(r"(?:[&\]]|\)(?: const| volatile| noexcept)*)$")
+"""The "&" of a reference to a function or an array stands in the middle of its type."""
 _GCC = re.compile(r"GCC: \(.*?\) (\d{1,3})\.(\d{1,3})")
 _SAMPLES, _MAX_DEMANGLED = 40, 2000
 
@@ -104,11 +106,10 @@ def _conventions(binary: Binary) -> Iterator[bool]:
     invokers = (name for name in binary.dynamic.exports_starting(_HANDLER) if _INVOKE in name)
     for symbol in islice(invokers, _MAX_DEMANGLED):
         if parameters := _INVOKE_PARAMETERS.search(demangle(symbol)):
-            # The last parameter shows the convention, unless it is an lvalue reference or a
-            # function.
+            # The last parameter shows the convention, unless it was declared as a reference.
             if parameters[1].endswith("&&"):
                 yield False
-            elif not parameters[1].endswith(("&", ")")):
+            elif not _MAY_BE_REFERENCE.search(parameters[1]):
                 yield True
 
 
