@@ -76,20 +76,15 @@ class Loaded:
     location: str = ""
     binary: Binary | None = None
     path: SearchPath = field(default_factory=SearchPath)
+    parent: Loaded | None = None
+    """The binary that first needed this library. The library inherits that binary's RPATH."""
     inherited: tuple[str, ...] = ()
-    """The RPATH folders of the binary that first needed it and of all before, nearest first."""
+    """The folders that it inherits from `parent` and from all before that, nearest first."""
     needs: dict[str, Loaded] = field(default_factory=dict)
     absent: list[Missing] = field(default_factory=list)
     """The needed libraries that weren't found, including those that another package may supply."""
     faults: Faults | None = None
     """None if the library was assumed to load, so that its symbols weren't bound."""
-
-    @property
-    def handed_down(self) -> tuple[str, ...]:
-        """The folders that a library inherits if this one is the first to need it."""
-        if self.path.is_runpath or self.path.folders == self.inherited:
-            return self.inherited
-        return tuple(dict.fromkeys((*self.path.folders, *self.inherited)))
 
     def closure(self) -> list[Loaded]:
         """The library and all that it needs, breadth first."""

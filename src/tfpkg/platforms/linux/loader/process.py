@@ -153,7 +153,7 @@ class Process:
         if known is None or known.binary is not binary:
             if traits:
                 self.traits |= traits
-            known = Loaded(name, file, binary, path, parent.handed_down if parent else ())
+            known = Loaded(name, file, binary, path, parent, _handed_down(parent) if parent else ())
             self._by_file[file] = known
             if binary.dynamic.soname:
                 self._by_name.setdefault(name, known)
@@ -169,3 +169,10 @@ def in_lookup_order(libraries: Iterable[Loaded]) -> list[Loaded]:
             order += (library.needs[name] for name in filtees if name in library.needs)
         order.append(library)
     return list(dict.fromkeys(order))
+
+
+def _handed_down(library: Loaded) -> tuple[str, ...]:
+    own, inherited = library.path, library.inherited
+    if own.is_runpath or own.folders == inherited:
+        return inherited
+    return tuple(dict.fromkeys((*own.folders, *inherited)))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
-from itertools import repeat
+from itertools import chain
 
 from tfpkg.core.log import get_logger
 from tfpkg.ecosystems.prefix import Prefix
@@ -52,7 +52,7 @@ class DyldProcess:
         self._by_install_name: dict[str, Loaded] = {}
         self._by_file: dict[str, Loaded] = {}
         # Forks share these two. Each binary is linked in a fork, and most repeat the same steps.
-        self._searches: dict[tuple[object, ...], _Found] = {}
+        self._searches: dict[tuple[str, str, tuple[str, ...]], _Found | None] = {}
         self._mappings: dict[str, tuple[Binary, str, SearchPath]] = {}
 
     def fork(self) -> DyldProcess:
@@ -81,17 +81,17 @@ class DyldProcess:
         elif len(self.images) > known:
             self.hidden.add(root)
         done = set(self.images[:known])
-        pending: list[tuple[Loaded, tuple[str, ...]]] = [(root, ())]
+        pending: list[tuple[Loaded, Loaded | None]] = [(root, None)]
         while pending:
-            image, inherited = pending.pop()
+            image, parent = pending.pop()
             if image.binary and image not in done:
                 done.add(image)
-                image.inherited = inherited
+                image.parent = parent
                 for dylib in slice_in(image).dylibs:
                     missing = self._satisfy(dylib.install_name, image)
                     if missing and not dylib.is_weak:
                         image.absent.append(missing)
-                pending += zip(reversed(image.needs.values()), repeat(image.handed_down))
+                pending += ((need, image) for need in reversed(image.needs.values()))
         return root, self.images[known:]
 
     def search(self, name: str, caller: Loaded) -> Search:
@@ -99,25 +99,29 @@ class DyldProcess:
         return self._find(name, caller)[0]
 
     def _find(self, name: str, caller: Loaded) -> _Found:
-        uses_rpaths = name.startswith(RPATH)
-        if (uses_rpaths or not is_anchored(name)) and (loaded := self._by_install_name.get(name)):
+        is_relative = is_anchored(name) and not name.startswith(RPATH)
+        if not is_relative and (loaded := self._by_install_name.get(name)):
             return Search(loaded.location, ()), loaded.binary
-        start = (caller.handed_down, self.main_path.folders) if uses_rpaths else caller.location
-        if (found := self._searches.get((name, start))) is None:
-            search = self._search(name, caller)
-            outcome = caller.name, name, search.found, search.tried
-            log.debug("%s needs %s: found %s, after %s", *outcome)
-            binary = self._prefix.binary(search.found) if search.found else None
-            found = self._searches[name, start] = search, slice_of(binary, self.machine)
-        return found
+        # What an image finds by its own RPATHs doesn't depend on how it was loaded.
+        if (key := (name, caller.location, caller.path.folders)) not in self._searches:
+            own = self._search(name, caller, caller.path.folders)
+            self._searches[key] = self._found(name, caller, own) if own.found else None
+        if found := self._searches[key]:
+            return found
+        search = self._search(name, caller, chain(_rpath_stack(caller), self.main_path.folders))
+        if not search.found:
+            given = self._prefix.bare_libraries(posixpath.basename(name))
+            bare = find(self._prefix, given, self.machine)
+            search = replace(search, found=bare.found, rejected=search.rejected | bare.rejected)
+        return self._found(name, caller, search)
 
-    def _search(self, name: str, caller: Loaded) -> Search:
-        search = find(self._prefix, self._candidates(name, caller), self.machine)
-        if search.found:
-            return search
-        given = self._prefix.bare_libraries(posixpath.basename(name))
-        bare = find(self._prefix, given, self.machine)
-        return replace(search, found=bare.found, rejected=search.rejected | bare.rejected)
+    def _search(self, name: str, caller: Loaded, rpaths: Iterable[str]) -> Search:
+        return find(self._prefix, self._candidates(name, caller, rpaths), self.machine)
+
+    def _found(self, name: str, caller: Loaded, search: Search) -> _Found:
+        log.debug("%s needs %s: found %s, after %s", caller.name, name, search.found, search.tried)
+        binary = self._prefix.binary(search.found) if search.found else None
+        return search, slice_of(binary, self.machine)
 
     def _satisfy(self, name: str, image: Loaded) -> Missing | None:
         if system.is_system_path(name):
@@ -145,9 +149,9 @@ class DyldProcess:
         falls_back = user.sdk < _FIRST_SDK_WITHOUT_FALLBACK and not self._prefix.is_conda
         return falls_back or any(system.is_system_path(f"{at}/x") for at in search.tried)
 
-    def _candidates(self, name: str, caller: Loaded) -> Iterator[str]:
+    def _candidates(self, name: str, caller: Loaded, rpaths: Iterable[str]) -> Iterator[str]:
         if name.startswith(RPATH):
-            for folder in (*caller.handed_down, *self.main_path.folders):
+            for folder in rpaths:
                 yield f"{folder.rstrip('/')}/{name.removeprefix(RPATH)}"
         elif location := entry_location(self._prefix, name, caller.location, self._executable):
             yield location
@@ -175,3 +179,9 @@ class DyldProcess:
             if install_name := slice_in(known).install_name:
                 self._by_install_name.setdefault(install_name, known)
         return known
+
+
+def _rpath_stack(image: Loaded | None) -> Iterator[str]:
+    while image is not None:
+        yield from image.path.folders
+        image = image.parent
