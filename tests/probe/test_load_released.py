@@ -78,3 +78,17 @@ def test_text_from_gcc_4_crashes_in_shape_inference_on_python_3_6():
         assert "shape inference" in finding.message and "died of SIG" in finding.message
         assert "compiler-abi" in "".join(finding.details)
     assert snapshot(environment) == before
+
+
+def test_a_spec_is_loaded_into_the_tensorflow_of_the_given_python():
+    python = tensorflow_cpu_2_15() / "bin/python"
+    report = tfpkg.audit("tensorflow-text==2.15.0", load=True, python=python)
+    assert report.targets[0].framework.startswith("tensorflow-cpu 2.15.0")
+    assert [loads for loads, _ in observed(report).values()] == [True] * 23
+
+
+def test_a_dependency_that_is_not_downloaded_stays_the_installed_one():
+    wheel, framework = real_package("tensorflow_text-2.15.0"), real_package("tensorflow_cpu-2.15.0")
+    python = tensorflow_cpu_2_15() / "bin/python"
+    report = tfpkg.audit(wheel, framework, resolve=True, load=True, python=python)
+    assert [loads for loads, _ in observed(report).values()] == [True] * 23

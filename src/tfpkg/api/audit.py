@@ -65,6 +65,7 @@ def audit(
         platform=platform,
         cache=cache,
         archives=load,
+        has_python=python is not None,
         progress=progress,
     ) as run:
         loading = Loading(Path(python) if python else None, load_timeout) if load else None

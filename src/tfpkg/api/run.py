@@ -71,11 +71,13 @@ class Run:
         platform: str | None = None,
         cache: bool = True,
         archives: bool = True,
+        has_python: bool = False,
         progress: Progress = silent,
     ) -> None:
         """Refuses every bad argument before any slow work starts.
 
         A verb that never opens a `Package.source` can save downloads with `archives=False`.
+        With `has_python`, the user named an environment, so a spec brings no dependencies unasked.
         """
         self.settings, self._baseline = settings or Settings(), baseline
         if baseline:
@@ -87,7 +89,7 @@ class Run:
         )
         if resolve not in (True, False, "lowest"):
             raise UsageError(f"resolve is True, False or 'lowest', not {resolve!r}")
-        self._resolve, self._archives = resolve, archives
+        self._resolve, self._archives, self._has_python = resolve, archives, has_python
         self._channels = tuple(map(_channel, as_list(channels)))
         self._extras = tuple(",".join(as_list(extras)).replace(",", " ").split())
         self._flags = python_version, platform
@@ -144,8 +146,7 @@ class Run:
     def link(self, package: Package, beside: Sequence[Package], **conditions: Any) -> Audit:
         """`conditions` replace fields of the run's own `Conditions`."""
         variables = os.environ if package.installed else {}
-        resolved = self.conditions.resolved or package.source in self._specs
-        usual = replace(self.conditions, variables=variables, resolved=resolved)
+        usual = replace(self.conditions, variables=variables, resolved=self._is_resolved(package))
         chosen = replace(usual, **conditions)
         return link_package(REGISTRY, package, beside, chosen, cache=self.reader.cache)
 
@@ -222,6 +223,11 @@ class Run:
             return parse_input(given, REGISTRY, prefer_conda=bool(self._channels))
         return Path(given)
 
+    def _is_resolved(self, package: Package) -> bool:
+        """Whether the package's own dependencies are fetched."""
+        is_spec = package.source in self._specs
+        return self.conditions.resolved or (is_spec and not self._has_python)
+
     def _system(self, packages: Sequence[Package]) -> System:
         return choose_system(packages, *self._flags, self.conditions.gpus, registry=REGISTRY)
 
@@ -250,7 +256,7 @@ class Run:
             system=self._system([package, *given]),
             given=given,
             specs=tuple(x for x in against if not isinstance(x, Path)),
-            declared=bool(self._resolve or self._extras or spec),
+            declared=self._is_resolved(package),
             oldest=self._resolve == "lowest",
             extras=(*self._extras, *_extras_of(spec, package)),
             channels=(spec.channel,) if isinstance(spec, CondaSpec) and spec.channel else (),

@@ -138,7 +138,8 @@ def _build(
     scratch: Path, interpreter: Interpreter, target: Package | None, beside: Sequence[Package]
 ) -> Stage:
     packages = [*beside, target] if target else beside
-    guests = [package for package in packages if not _stays(package, interpreter)]
+    # A dependency that wasn't downloaded has no source, and must not replace the installed one.
+    guests = [each for each in packages if each.source and not _stays(each, interpreter)]
     binaries = _in_place(target) if target and _stays(target, interpreter) else {}
     if not guests:
         root, python = interpreter.prefix, interpreter.executable
