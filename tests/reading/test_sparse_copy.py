@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.build import compile_library, make_wheel
+from support.build import compile_library, make_conda, make_wheel
 from support.reading import BARE_REQUEST
 from tfpkg.cuda import fatbin
 from tfpkg.platforms.linux.reader import read_binary
 from tfpkg.reading.read import read_package
-from tfpkg.reading.sparse_copy import NOTHING, large_code, sparse_parts
+from tfpkg.reading.sparse_copy import NOTHING, large_code, sparse_parts, spool
 
 MUCH_CODE = 'asm(".text\\n.fill 70000000, 1, 0x90");'
 LEAK = 'const char *root(void) { return "/opt/conda-bld/demo_1700000000000/_build_env/share"; }'
@@ -52,6 +52,21 @@ def test_large_kernels_are_left_out(tmp_path):
     gaps = [part for part in sparse_parts([library.read_bytes()], NOTHING) if isinstance(part, int)]
     assert len(gaps) == 2
     assert read_from_a_wheel(library) == read_binary(library, BARE_REQUEST)
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+def test_the_static_symbols_names_are_left_out_and_nothing_beside_them(tmp_path, linker):
+    names = "".join(f"_ZN{'x' * 200}{number}Ev:\\n" for number in range(20_000))
+    flags = ["-g", "-fdebug-prefix-map=/=/opt/conda-bld/demo_1700000000000/work/"]
+    library = compile_library(
+        tmp_path / "a.so", f'asm("{names}");' + LEAK, *flags, f"-fuse-ld={linker}"
+    )
+    data = library.read_bytes()
+    with spool(data[at : at + 2**18] for at in range(0, len(data), 2**18)) as copy:
+        assert copy.read().count(b"_ZN") < 5000 < data.count(b"_ZN")
+    binary = read_package(make_conda(tmp_path, {"a.so": library}), BARE_REQUEST).binaries["a.so"]
+    assert binary == read_binary(library, BARE_REQUEST)
+    assert binary.compilers and binary.paths.inert and not binary.flaw
 
 
 def container(sizes):

@@ -25,6 +25,7 @@ HEAD = 32
 EARLY = 26
 """A fragment that starts by this byte shows enough of itself in a head to be found there."""
 _FEW = 2000
+_JOINED_AT_ONCE = 1000
 _COST_OF_A_LOOKUP, _COST_OF_PARSING = 4000, 20
 """Roughly, in bytes that could be searched in that time: for each name, and for each byte."""
 
@@ -54,7 +55,10 @@ class Exports:
         ends = dict(zip(map(itemgetter(slice(HEAD)), ordered), nuls, strict=True))
         heads = b"".join([head.ljust(HEAD + 1, b"\0") for head in ends])
         offsets = array("I", [0, *ends.values()]).tobytes()
-        return cls(len(ordered), heads, offsets, b"\0".join([b"", *ordered, b""]))
+        joined = bytearray(1)
+        for at in range(0, len(ordered), _JOINED_AT_ONCE):  # A join takes 80 bytes for each item.
+            joined += b"\0".join([*ordered[at : at + _JOINED_AT_ONCE], b""])
+        return cls(len(ordered), heads, offsets, joined)
 
     def __reduce__(self) -> tuple[Any, ...]:
         blobs = self.heads, self.offsets, self.names

@@ -11,18 +11,21 @@ import struct
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from typing import IO
 
 import stringzilla
 
 from tfpkg.core.errors import InputError
 from tfpkg.cuda import fatbin
-from tfpkg.platforms.linux.elf.file import HEADER, MAGIC, PF_X, PROGRAM_HEADER, PT_LOAD
+from tfpkg.platforms.linux.elf.file import HEADER, MAGIC, PAGE, PF_X, PROGRAM_HEADER, PT_LOAD
 
 NOTHING = range(0)
 _LARGE_CODE = 64 << 20
+_MAX_OFFSET = 1 << 40
 _MAX_HEADERS = 100_000
+_SIGNS_OF_USE = (b"/", b" ", b"\0.")
+"""Outside the segments, only paths, the compilers' names and the sections' names are read."""
 
 
 def large_code(head: bytes) -> range:
@@ -30,24 +33,10 @@ def large_code(head: bytes) -> range:
 
     An audit reads code only to trace the use of a build path.
     """
-    if not head.startswith(MAGIC + b"\2\1"):
-        return NOTHING
-    try:
-        fields = HEADER.unpack_from(head)
-        for at in range(
-            fields[5], fields[5] + fields[10] * PROGRAM_HEADER.size, PROGRAM_HEADER.size
-        ):
-            kind, flags, offset, _, _, size, _, _ = PROGRAM_HEADER.unpack_from(head, at)
-            # Older linkers put the tables and the literals with the code, from offset 0.
-            if (
-                kind == PT_LOAD
-                and flags & PF_X
-                and 0 < offset < 1 << 40
-                and _LARGE_CODE <= size < 1 << 40
-            ):
-                return range(offset, offset + size)
-    except (struct.error, OverflowError):
-        pass
+    for flags, segment in _segments(head):
+        # Older linkers put the tables and the literals with the code, from offset 0.
+        if flags & PF_X and segment.start > 0 and len(segment) >= _LARGE_CODE:
+            return segment
     return NOTHING
 
 
@@ -82,9 +71,10 @@ def spool(chunks: Iterator[bytes], omitted: range = NOTHING) -> IO[bytes]:
     """
     head = next(chunks, b"")
     whole = chain((head,), chunks)
+    parts: Iterator[memoryview | int] = (memoryview(chunk) for chunk in whole)
     # A Mach-O file's signature covers every byte, its GPU kernels included.
-    is_elf = head.startswith(MAGIC)
-    parts = sparse_parts(whole, omitted) if is_elf else (memoryview(chunk) for chunk in whole)
+    if head.startswith(MAGIC):
+        parts = _without_symbol_names(sparse_parts(whole, omitted), _unloaded(head))
     with ExitStack() as on_failure:
         with _writing():
             file = on_failure.enter_context(tempfile.TemporaryFile(prefix="tfpkg-", buffering=0))
@@ -96,6 +86,57 @@ def spool(chunks: Iterator[bytes], omitted: range = NOTHING) -> IO[bytes]:
         file.seek(0)
         on_failure.pop_all()
     return file
+
+
+def _segments(head: bytes) -> list[tuple[int, range]]:
+    """The flags and offsets of each loaded segment, or nothing unless `head` shows them all."""
+    if not head.startswith(MAGIC + b"\2\1"):
+        return []
+    try:
+        fields = HEADER.unpack_from(head)
+        places = range(fields[5], fields[5] + fields[10] * PROGRAM_HEADER.size, PROGRAM_HEADER.size)
+        rows = [PROGRAM_HEADER.unpack_from(head, at) for at in places]
+    except (struct.error, OverflowError):
+        return []
+    loads = [
+        (flags, range(offset, offset + size))
+        for kind, flags, offset, _, _, size, _, _ in rows
+        if kind == PT_LOAD
+    ]
+    return loads if all(segment.stop < _MAX_OFFSET for _, segment in loads) else []
+
+
+def _unloaded(head: bytes) -> range:
+    """The longest stretch that lies in no segment, before the section headers."""
+    segments = sorted((segment for _, segment in _segments(head)), key=lambda each: each.start)
+    if not segments or any(one.stop > other.start for one, other in pairwise(segments)):
+        return NOTHING
+    headers = min(HEADER.unpack_from(head)[6], _MAX_OFFSET)
+    ends = [*(min(segment.start, headers) for segment in segments[1:]), headers]
+    return max((range(each.stop, end) for each, end in zip(segments, ends, strict=True)), key=len)
+
+
+def _without_symbol_names(
+    parts: Iterator[memoryview | int], unloaded: range
+) -> Iterator[memoryview | int]:
+    """Turns the names of the static symbol table into gaps. TensorFlow's take 140 MB.
+
+    The section headers come last, so those names can only be told by how they look.
+    """
+    end = 0
+    for part in parts:
+        start, end = end, end + (part if isinstance(part, int) else len(part))
+        is_unloaded = unloaded.start <= start and end <= unloaded.stop
+        if is_unloaded and not isinstance(part, int) and _has_only_symbol_names(part):
+            # Its edges may belong to a path or a table that lies in the next part.
+            yield from (part[:PAGE], len(part) - 2 * PAGE, part[-PAGE:])
+        else:
+            yield part
+
+
+def _has_only_symbol_names(part: memoryview) -> bool:
+    text = stringzilla.Str(part)
+    return len(part) > 2 * PAGE and b"\0_Z" in text and not any(s in text for s in _SIGNS_OF_USE)
 
 
 class _KernelFinder:
