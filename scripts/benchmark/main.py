@@ -156,7 +156,7 @@ def memory_row(options, cache):
 
 
 def chain_row(row, runs):
-    short, long = (synthetic_cost(row, count, runs) for count in (100, 800))
+    short, long = synthetic_costs(row, (100, 800), runs)
     return time_cells(f"a chain of 800 {CHAINS[row]}", long, "one of 100", short, 12, cpu=True)
 
 
@@ -174,7 +174,7 @@ def limit_cells(title, ours, figures, ratio, limit):
 
 
 def scale_row(what, runs):
-    small, large = (synthetic_cost(what, SCALES[what] * factor, runs) for factor in (1, 10))
+    small, large = synthetic_costs(what, (SCALES[what], 10 * SCALES[what]), runs)
     slower, larger = large.seconds / small.seconds, large.memory / small.memory
     return [
         f"{SCALES[what]:,} {what}",
@@ -186,11 +186,14 @@ def scale_row(what, runs):
     ]
 
 
-def synthetic_cost(what, count, runs):
+def synthetic_costs(what, counts, runs):
     with tempfile.TemporaryDirectory(prefix="tfpkg-bench-") as folder:
-        make = [sys.executable, HERE / "synthesise.py", what, str(count), folder]
-        target = subprocess.check_output(make, text=True).strip()
-        return summary([measure([*AUDIT, target]) for _ in range(runs)])
+        audits = []
+        for count in counts:
+            make = [sys.executable, HERE / "synthesise.py", what, str(count)]
+            target = subprocess.check_output([*make, tempfile.mkdtemp(dir=folder)], text=True)
+            audits.append(partial(measure, [*AUDIT, target.strip()]))
+        return alternate(runs, *audits)
 
 
 def sweep_rows(count, runs):
