@@ -5,7 +5,9 @@ Symbols are spelled as in `Dynamic`, without the underscore that Mach-O puts bef
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import field
+from functools import cached_property
 
 from tfpkg.core.record import plain_record
 from tfpkg.model.signature import Signature
@@ -49,6 +51,10 @@ class Slice:
 
     `Dynamic.exports` leaves these out: an op often re-exports all that it takes from TensorFlow.
     """
+
+    @cached_property
+    def repeated_rpaths(self) -> list[str]:
+        return [entry for entry, times in Counter(self.rpaths).items() if times > 1]
 
 
 @plain_record

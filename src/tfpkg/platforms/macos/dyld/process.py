@@ -99,7 +99,7 @@ class DyldProcess:
         return self._find(name, caller)[0]
 
     def _find(self, name: str, caller: Loaded) -> _Found:
-        is_relative = is_anchored(name) and not name.startswith(RPATH)
+        is_relative = not name.startswith(RPATH) and is_anchored(name)
         if not is_relative and (loaded := self._by_install_name.get(name)):
             return Search(loaded.location, ()), loaded.binary
         # What an image finds by its own RPATHs doesn't depend on how it was loaded.

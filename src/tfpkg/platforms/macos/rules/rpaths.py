@@ -79,9 +79,7 @@ def check(audit: Audit) -> Iterator[Result]:
 
 
 def repeated(slices: Iterable[Slice]) -> list[str]:
-    repeating = [each.rpaths for each in slices if len(set(each.rpaths)) < len(each.rpaths)]
-    counted = (item for entries in repeating for item in Counter(entries).items())
-    return list(dict.fromkeys(entry for entry, times in counted if times > 1))
+    return list(dict.fromkeys(entry for each in slices for entry in each.repeated_rpaths))
 
 
 def _duplicates(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
@@ -92,7 +90,7 @@ def _duplicates(audit: Audit, linked: LinkedBinary) -> Iterator[Finding]:
         yield _duplicate(linked.path, message, slices, _duplicate_remedy(audit, linked.path))
     for library in linked.link.libraries[1:]:
         loaded = all_slices(library.binary)[:1] if library.binary else ()
-        if not (entries := repeated(loaded)):
+        if not (entries := loaded[0].repeated_rpaths if loaded else []):
             continue
         package, path = audit.prefix.source(library.location) or (None, "")
         if package is not audit.package:
