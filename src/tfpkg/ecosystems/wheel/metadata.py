@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import binascii
+import base64
 import csv
 import hashlib
 import io
@@ -201,5 +201,5 @@ def _listed(size: int | None, field: str) -> Listed:
     # Some tools write hexadecimal, against the specification.
     if len(digest) != 2 * _HASHES[algorithm]:
         with suppress(ValueError):
-            digest = binascii.a2b_base64(digest.replace("-", "+").replace("_", "/") + "==").hex()
+            digest = base64.urlsafe_b64decode(digest + "==").hex()
     return Listed(size, digest.lower() or field, algorithm=algorithm)
