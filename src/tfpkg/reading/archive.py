@@ -58,14 +58,13 @@ def read_archive(
         return scan(path, container, request, progress).package
     before, size = stamp([path], trusting=True), path.stat().st_size
     # The hash is worth waiting for only if an archive of this size was read before.
-    if cache.load(SizeSeen, size) and (
-        package := cache.load(Package, content_hash(path, cache), request)
-    ):
+    known = content_hash(path, cache) if cache.load(SizeSeen, size) else None
+    if known and (package := cache.load(Package, known, request)):
         log.debug("%s has the hash of an archive that is in the cache", path)
         return package
     failed = threading.Event()
     with ThreadPoolExecutor(1, "tfpkg-hash") as thread:
-        sha256 = thread.submit(content_hash, path, cache, failed.is_set)
+        sha256 = thread.submit(lambda: known or content_hash(path, cache, failed.is_set))
         try:
             reading = scan(path, container, request, progress)
         except BaseException:
