@@ -71,10 +71,10 @@ def spool(chunks: Iterator[bytes], omitted: range = NOTHING) -> IO[bytes]:
     """
     head = next(chunks, b"")
     whole = chain((head,), chunks)
-    parts: Iterator[memoryview | int] = (memoryview(chunk) for chunk in whole)
-    # A Mach-O file's signature covers every byte, its GPU kernels included.
     if head.startswith(MAGIC):
         parts = _without_symbol_names(sparse_parts(whole, omitted), _unloaded(head))
+    else:  # A Mach-O file's signature covers every byte, its GPU kernels included.
+        parts = (memoryview(chunk) for chunk in whole)
     with ExitStack() as on_failure:
         with _writing():
             file = on_failure.enter_context(tempfile.TemporaryFile(prefix="tfpkg-", buffering=0))
